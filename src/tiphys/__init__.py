@@ -1,0 +1,1 @@
+"""Tiphys keeps Kubernetes clusters equal to Git."""

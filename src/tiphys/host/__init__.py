@@ -1,0 +1,1 @@
+"""This machine: the cache folder, other programs, and sharing its capacity."""

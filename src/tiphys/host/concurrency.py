@@ -1,0 +1,120 @@
+"""Sharing one event loop between many apps. Owns uvloop."""
+
+import asyncio
+import contextlib
+import signal
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import uvloop
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def run(main: Coroutine[Any, Any, T]) -> T:
+    try:
+        return uvloop.run(main)
+    except BaseExceptionGroup as group:
+        raise _first_of(group) from None
+
+
+async def until_signalled(work: Coroutine[Any, Any, T]) -> T | None:
+    """Run `work`; Ctrl-C, SIGTERM or a closed terminal cancels it and lets it clean up."""
+    task = asyncio.create_task(work)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    await asyncio.wait([task])
+    return None if task.cancelled() else task.result()
+
+
+@contextlib.asynccontextmanager
+async def background(*services: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run endless `services` for as long as the block runs. An error in any of them ends the block."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(service) for service in services]
+            yield
+            for task in tasks:
+                task.cancel()
+    except BaseExceptionGroup as errors:
+        raise _first_of(errors) from None
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """A thread of its own: a pool would let a few stalled calls block all others, and the exit of the process."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+async def map_concurrently(function: Callable[[T], Awaitable[R]], items: Sequence[T], at_once: int = 12) -> list[R]:
+    """After an error, calls under way finish, no others start, and the error is raised."""
+    if len(items) == 1:
+        return [await function(items[0])]
+    waiting = iter(enumerate(items))
+    results: dict[int, R] = {}
+    errors: list[Exception] = []
+
+    async def work() -> None:
+        for index, item in waiting:
+            try:
+                results[index] = await function(item)
+            except Exception as error:
+                errors.append(error)
+            if errors:
+                return
+
+    await asyncio.gather(*(work() for _ in range(min(at_once, len(items)))))
+    if errors:
+        raise errors[0]
+    return [results[index] for index in range(len(items))]
+
+
+async def wait_for_event(event: asyncio.Event, seconds: float | None) -> None:
+    """Sleep for `seconds`, or until the event is set."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+class SoftLimit:
+    """A semaphore whose holders stop counting after `patience` seconds, so that stuck work never starves other work."""
+
+    def __init__(self, slots: int, patience: float) -> None:
+        self._semaphore = asyncio.Semaphore(slots)
+        self._patience = patience
+
+    @contextlib.asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        await self._semaphore.acquire()
+        held = True
+
+        def release() -> None:
+            nonlocal held
+            if held:
+                held = False
+                self._semaphore.release()
+
+        timer = asyncio.get_running_loop().call_later(self._patience, release)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            release()
+
+
+def _first_of(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

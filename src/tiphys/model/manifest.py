@@ -1,0 +1,69 @@
+"""An object as a source declares it, and where."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tiphys.model.errors import RenderError
+from tiphys.model.objects import Json, dig
+from tiphys.model.packed import pack, unpack
+
+
+class Origin(NamedTuple):
+    """A path in the repository. The line is 0 where only the file is known, as for a Helm template."""
+
+    file: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    data: bytes
+    origin: Origin
+
+    @property
+    def body(self) -> Json:
+        """A new copy each time."""
+        body: Json = unpack(self.data)
+        return body
+
+
+def manifests_in(document: Any, origin: Origin) -> Iterator[Manifest]:
+    """The object that a document holds, or the items of a list kind."""
+    if not isinstance(document, dict):
+        raise RenderError("this document is not a Kubernetes object: it is not a map", *origin)
+    for field in ("apiVersion", "kind"):
+        if not document.get(field) or not isinstance(document[field], str):
+            raise RenderError(f"this document has no {field}", *origin)
+    items = document.get("items", False)
+    if document["kind"].endswith("List") and (items is None or isinstance(items, list)):
+        # The items of a typed list, such as a ConfigMapList, may leave out their own type.
+        implied = {"apiVersion": document["apiVersion"], "kind": document["kind"].removesuffix("List")}
+        for item in filter(None, items or []):
+            yield from manifests_in(implied | item if isinstance(item, dict) else item, origin)
+        return
+    _check_metadata(document, origin)
+    yield Manifest(pack(document), origin)
+
+
+def _check_metadata(body: Json, origin: Origin) -> None:
+    kind = body["kind"]
+    for field in ("name", "generateName", "namespace"):
+        if not isinstance(dig(body, "metadata", field), str | None):
+            raise RenderError(f"metadata.{field} of this {kind} must be text; put it in quotes", *origin)
+    name = dig(body, "metadata", "name") or dig(body, "metadata", "generateName")
+    if not name:
+        raise RenderError(f"this {kind} has no metadata.name", *origin)
+    for part in (name, dig(body, "metadata", "namespace") or ""):
+        if "/" in part or part in (".", ".."):
+            raise RenderError(f"{part!r} cannot be the name or namespace of a {kind}", *origin)
+    for field in ("labels", "annotations"):
+        entries = body["metadata"].get(field) or {}
+        if not isinstance(entries, dict):
+            raise RenderError(f"metadata.{field} of {kind} {name} must be a map", *origin)
+        for key, value in entries.items():
+            if not isinstance(value, str | None):
+                raise RenderError(f"metadata.{field}.{key} of {kind} {name} must be text; put it in quotes", *origin)

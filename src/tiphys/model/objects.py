@@ -1,0 +1,104 @@
+"""Kubernetes objects as JSON, and their identities."""
+
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def dig(value: Any, *path: str) -> Any:
+    """The value at `path`, or None where the path leaves the maps."""
+    for key in path:
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
+    return value
+
+
+def maps_at(value: Any, *path: str) -> list[Json]:
+    found = dig(value, *path)
+    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
+
+
+def annotations_of(body: Json) -> Json:
+    found = dig(body, "metadata", "annotations")
+    return found if isinstance(found, dict) else {}
+
+
+def without_empty(values: Json) -> Json:
+    """Argo CD leaves empty and false values out of what it stores."""
+    return {key: value for key, value in values.items() if value}
+
+
+def merge_patch(base: Any, patch: Any) -> Any:
+    """RFC 7386."""
+    if not isinstance(patch, dict):
+        return patch
+    merged = dict(base) if isinstance(base, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = merge_patch(merged.get(key), value)
+    return merged
+
+
+class GroupKind(NamedTuple):
+    group: str
+    kind: str
+
+
+class ApiKind(NamedTuple):
+    """A kind in one API version."""
+
+    group: str
+    version: str
+    kind: str
+
+    @classmethod
+    def of(cls, body: Json) -> "ApiKind":
+        group, _, version = body["apiVersion"].rpartition("/")
+        return cls(group, version, body["kind"])
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return GroupKind(self.group, self.kind)
+
+    def __str__(self) -> str:
+        return f"{self.kind} ({self.api_version})"
+
+
+class ResourceKey(NamedTuple):
+    group: str
+    kind: str
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, body: Json) -> "ResourceKey":
+        metadata = body["metadata"]
+        group = body["apiVersion"].rpartition("/")[0]
+        return cls(group, body["kind"], metadata.get("namespace") or "", metadata.get("name") or "")
+
+    @classmethod
+    def from_row(cls, row: Json) -> "ResourceKey":
+        """From an entry of `status.resources` or of a sync result."""
+        return cls(*(str(row.get(field) or "") for field in cls._fields))
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return GroupKind(self.group, self.kind)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
+
+APPLICATION = GroupKind("argoproj.io", "Application")
+CRD = GroupKind("apiextensions.k8s.io", "CustomResourceDefinition")
+NAMESPACE = GroupKind("", "Namespace")
+SECRET = GroupKind("", "Secret")
