@@ -1,0 +1,1 @@
+"""What is true and what to do. No I/O and no clock."""

@@ -1,0 +1,112 @@
+"""Whether an automated app starts a sync now."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tiphys.engine.comparison import Comparison, ResourceState
+from tiphys.engine.targets import Condition
+from tiphys.model.application import Application
+from tiphys.model.live import OUT_OF_SYNC
+from tiphys.model.objects import Json, ResourceKey, dig, without_empty
+from tiphys.model.operation import SUCCEEDED
+
+_DEFAULT_RETRY = {"limit": 5}
+_LONGEST_PAUSE = 180
+_TRUCE_SECONDS = 30
+
+
+class Fight(NamedTuple):
+    """How often in a row one resource has been healed."""
+
+    heals: int
+    last_healed: float
+
+    @property
+    def next_heal(self) -> float:
+        return self.last_healed + min(2.0 ** min(self.heals - 1, 16), _LONGEST_PAUSE)
+
+    def is_over(self, now: float) -> bool:
+        return now > self.next_heal + _TRUCE_SECONDS
+
+
+Fights = Mapping[ResourceKey, Fight]
+
+
+@dataclass(frozen=True)
+class Decision:
+    operation: Json | None = None
+    healed: tuple[ResourceKey, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    wake_at: float | None = None
+
+
+def decide_auto_sync(app: Application, comparison: Comparison, fights: Fights, now: float) -> Decision:
+    if comparison.sync != OUT_OF_SYNC or app.is_syncing or app.deleting_since or not (policy := app.spec.automated):
+        return Decision()
+    due = [state for state in comparison.resources if state.makes_app_differ and (policy.prune or not state.is_stray)]
+    if not due and not comparison.namespace_differs:
+        return Decision()
+    attempt = _attempt_at(app, comparison)
+    if attempt and attempt.get("phase") != SUCCEEDED:
+        return _refusal(f"the last sync to {comparison.revision} failed: {attempt.get('message')}")
+    if attempt and not policy.self_heal:
+        return Decision()
+    compared = [state for state in comparison.resources if state.is_compared]
+    if policy.prune and not policy.allow_empty and compared and all(state.is_stray for state in compared):
+        return _refusal(f"a sync to {comparison.revision} would prune every resource; sync by hand, or set allowEmpty")
+    if not attempt:
+        return Decision(_operation(app, comparison))
+    return _heal(app, comparison, [state.key for state in due if _can_heal(app, state)], fights, now)
+
+
+def after_heal(fights: Fights, healed: tuple[ResourceKey, ...], now: float) -> Fights:
+    ongoing = {key: fight for key, fight in fights.items() if not fight.is_over(now)}
+    return ongoing | {key: Fight(ongoing[key].heals + 1 if key in ongoing else 1, now) for key in healed}
+
+
+def _attempt_at(app: Application, comparison: Comparison) -> Json | None:
+    """The operation that already tried this commit with this source."""
+    state = app.operation_state
+    request, result = dig(state, "operation", "sync"), state.get("syncResult")
+    by_hand = not dig(state, "operation", "initiatedBy", "automated")
+    if not result or dig(request, "dryRun") or (by_hand and dig(request, "resources")):
+        # A dry run, or a few resources synced by hand, says nothing about the rest.
+        state, result = {"phase": SUCCEEDED}, app.history[-1] if app.history else None
+    elif comparison.namespace_differs and state.get("phase") == SUCCEEDED:
+        return None
+    same = dig(result, "revision") == comparison.revision and dig(result, "source") == app.spec.source.raw
+    return state if same else None
+
+
+def _can_heal(app: Application, state: ResourceState) -> bool:
+    if state.live and state.live.deleting_since:
+        return False
+    return not state.is_stray or app.spec.options.overridden_by(state.directives.options).value("Prune") != "false"
+
+
+def _heal(app: Application, comparison: Comparison, drifted: list[ResourceKey], fights: Fights, now: float) -> Decision:
+    waiting = {key: fights[key].next_heal for key in drifted if key in fights and fights[key].next_heal > now}
+    ready = tuple(key for key in drifted if key not in waiting)
+    if not ready:
+        return Decision(wake_at=min(waiting.values(), default=None))
+    operation = _operation(app, comparison)
+    operation["sync"]["resources"] = [without_empty(key._asdict()) for key in ready]
+    operation["sync"]["autoHealAttemptsCount"] = max(after_heal(fights, ready, now)[key].heals for key in ready)
+    return Decision(operation, ready)
+
+
+def _operation(app: Application, comparison: Comparison) -> Json:
+    spec = app.spec
+    sync = {
+        "revision": comparison.revision,
+        "source": spec.source.raw,
+        "prune": bool(spec.automated and spec.automated.prune),
+        "syncOptions": list(spec.options.entries),
+    }
+    retry = _DEFAULT_RETRY if spec.retry is None else spec.retry
+    return {"initiatedBy": {"automated": True}, "retry": retry, "sync": without_empty(sync)}
+
+
+def _refusal(message: str) -> Decision:
+    return Decision(conditions=(Condition("SyncError", message),))

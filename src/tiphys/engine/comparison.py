@@ -1,0 +1,127 @@
+"""A whole app, compared with its cluster."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tiphys.engine.changes import Change
+from tiphys.engine.targets import Condition, Desired, Target
+from tiphys.model.application import Application
+from tiphys.model.directives import Directives
+from tiphys.model.live import BEST_TO_WORST, HEALTHY, MISSING, OUT_OF_SYNC, SYNCED, UNKNOWN, Health, LiveObject
+from tiphys.model.objects import ApiKind, ResourceKey
+
+Live = Mapping[ResourceKey, LiveObject]
+
+_BLOCKING = ("ComparisonError", "InvalidSpecError")
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    changes: tuple[Change, ...] = ()
+    ignores_a_change: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ResourceState:
+    key: ResourceKey
+    kind: ApiKind
+    directives: Directives
+    target: Target | None
+    live: LiveObject | None
+    verdict: Verdict = Verdict()
+
+    @property
+    def is_compared(self) -> bool:
+        return not self.directives.is_hook and not self.directives.skipped
+
+    @property
+    def is_stray(self) -> bool:
+        """Live and tracked, but no longer in Git."""
+        return self.target is None and self.is_compared
+
+    @property
+    def differs(self) -> bool:
+        return self.is_compared and (self.target is None or self.live is None or bool(self.verdict.changes))
+
+    @property
+    def makes_app_differ(self) -> bool:
+        return self.differs and not (self.is_stray and self.directives.ignore_extraneous)
+
+    @property
+    def health(self) -> Health | None:
+        if self.live:
+            return self.live.health
+        return Health(MISSING) if self.is_compared else None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    app: Application
+    revision: str = ""
+    source_type: str = ""
+    desired: Desired | None = None  # None when the source could not be rendered
+    live: Live | None = None  # None when the cluster could not be read
+    resources: tuple[ResourceState, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    unserved: frozenset[ApiKind] = field(default_factory=frozenset)  # declared kinds that the cluster does not know
+    namespace_differs: bool = False  # managedNamespaceMetadata has changed
+    git_is_down: bool = False
+
+    @property
+    def errors(self) -> list[str]:
+        """Why the app cannot be synced."""
+        return [condition.message for condition in self.conditions if condition.type in _BLOCKING]
+
+    @property
+    def sync(self) -> str:
+        if self.errors:
+            return UNKNOWN
+        differs = self.namespace_differs or any(resource.makes_app_differ for resource in self.resources)
+        return OUT_OF_SYNC if differs else SYNCED
+
+    @property
+    def health(self) -> str:
+        """Missing only when nothing at all is there; OutOfSync already tells of a single missing resource."""
+        if self.live is None:
+            return UNKNOWN
+        counted = [resource for resource in self.resources if resource.is_compared]
+        present = [resource.live for resource in counted if resource.live]
+        if not present:
+            return MISSING if counted else UNKNOWN if self.desired is None else HEALTHY
+        statuses = [
+            live.health.status
+            for live in present
+            if live.health and not live.directives.ignore_health and live.key != self.app.key
+        ]
+        return max(statuses, key=BEST_TO_WORST.index, default=HEALTHY)
+
+
+def resource_states(
+    app: str, desired: Desired | None, live: Live, verdicts: Mapping[ResourceKey, Verdict]
+) -> tuple[ResourceState, ...]:
+    states = {
+        target.key: ResourceState(
+            target.key,
+            target.kind,
+            target.directives,
+            target,
+            live.get(target.key),
+            verdicts.get(target.key, Verdict()),
+        )
+        for target in (desired.resources if desired else ())
+    }
+    hooks = {hook.key: hook.directives for hook in (desired.hooks if desired else ())}
+    # One object can be served under two groups.
+    declared = {state.live.uid for state in states.values() if state.live}
+    for key, found in live.items():
+        if key not in states and found.app == app and not found.has_parent and found.uid not in declared:
+            states[key] = ResourceState(key, found.kind, hooks.get(key, found.directives), None, found)
+    return tuple(states[key] for key in sorted(states))
+
+
+def shared_resources(app: str, resources: tuple[ResourceState, ...]) -> list[Condition]:
+    return [
+        Condition("SharedResourceWarning", f"{state.key} is part of the applications {app} and {state.live.app}")
+        for state in resources
+        if state.live and state.is_compared and state.live.app not in ("", app)
+    ]

@@ -1,0 +1,41 @@
+"""The health of one object, for the kinds that Kubernetes itself defines."""
+
+from collections.abc import Callable
+
+from tiphys.engine.health import cluster, jobs, pods, services, workloads
+from tiphys.model.directives import HOOK_FINALIZER
+from tiphys.model.live import PROGRESSING, UNKNOWN, Health
+from tiphys.model.objects import ApiKind, Json, dig
+
+_RULES: dict[tuple[str, str], Callable[[Json], Health]] = {
+    ("", "Pod"): pods.assess_pod,
+    ("", "PersistentVolumeClaim"): cluster.assess_claim,
+    ("", "Service"): services.assess_service,
+    ("apiextensions.k8s.io", "CustomResourceDefinition"): cluster.assess_definition,
+    ("apiregistration.k8s.io", "APIService"): services.assess_api_service,
+    ("apps", "DaemonSet"): workloads.assess_daemon_set,
+    ("apps", "Deployment"): workloads.assess_deployment,
+    ("apps", "ReplicaSet"): workloads.assess_replica_set,
+    ("apps", "StatefulSet"): workloads.assess_stateful_set,
+    ("argoproj.io", "Workflow"): jobs.assess_workflow,
+    ("autoscaling", "HorizontalPodAutoscaler"): cluster.assess_autoscaler,
+    ("batch", "CronJob"): jobs.assess_cron_job,
+    ("batch", "Job"): jobs.assess_job,
+    ("extensions", "Ingress"): services.assess_address,
+    ("networking.k8s.io", "Ingress"): services.assess_address,
+    ("policy", "PodDisruptionBudget"): cluster.assess_disruption_budget,
+}
+
+
+def assess(body: Json) -> Health | None:
+    """None for a kind that has no health."""
+    finalizers = dig(body, "metadata", "finalizers") or []
+    # A hook that deletes itself is held by our finalizer, so that its result can still be read.
+    if dig(body, "metadata", "deletionTimestamp") and HOOK_FINALIZER not in finalizers:
+        held = f", held by {', '.join(finalizers)}" if finalizers else ""
+        return Health(PROGRESSING, f"Pending deletion{held}")
+    rule = _RULES.get(ApiKind.of(body).group_kind)
+    try:
+        return rule(body) if rule else None
+    except (TypeError, ValueError, AttributeError):
+        return Health(UNKNOWN, "Its status is malformed")

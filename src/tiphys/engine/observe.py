@@ -1,0 +1,66 @@
+"""From an object as the API server sends it to the form that we keep."""
+
+from collections.abc import Iterator
+
+from tiphys.engine.health import assess
+from tiphys.model.directives import Directives
+from tiphys.model.live import LiveObject
+from tiphys.model.objects import ApiKind, Json, ResourceKey, annotations_of, dig, maps_at
+from tiphys.model.packed import pack
+from tiphys.model.times import parse_time
+
+_POD_SPECS = (("spec",), ("spec", "template", "spec"), ("spec", "jobTemplate", "spec", "template", "spec"))
+_LINK_PREFIX = "link.argocd.argoproj.io/"
+
+
+def observe(body: Json, app: str) -> LiveObject:
+    metadata = body["metadata"]
+    return LiveObject(
+        key=ResourceKey.of(body),
+        kind=ApiKind.of(body),
+        uid=metadata.get("uid", ""),
+        version=metadata.get("resourceVersion", ""),
+        app=app,
+        has_parent=bool(metadata.get("ownerReferences")),
+        deleting_since=_deletion_asked_at(metadata),
+        finalizers=tuple(metadata.get("finalizers") or ()),
+        directives=Directives.of(annotations_of(body)),
+        health=assess(body),
+        images=images_in(body),
+        urls=tuple(_urls(body)),
+        data=pack(body),
+    )
+
+
+def images_in(body: Json) -> tuple[str, ...]:
+    containers = (
+        container
+        for path in _POD_SPECS
+        if (pod := dig(body, *path))
+        for field in ("initContainers", "containers")
+        for container in maps_at(pod, field)
+    )
+    return tuple(dict.fromkeys(image for container in containers if isinstance(image := container.get("image"), str)))
+
+
+def _deletion_asked_at(metadata: Json) -> float:
+    """A pod's deletionTimestamp is the end of its grace period."""
+    due = parse_time(metadata.get("deletionTimestamp"))
+    return due and due - (metadata.get("deletionGracePeriodSeconds") or 0)
+
+
+def _urls(body: Json) -> Iterator[str]:
+    annotations = annotations_of(body)
+    yield from (url for key, url in annotations.items() if key.startswith(_LINK_PREFIX))
+    if body["kind"] != "Ingress" or annotations.get("argocd.argoproj.io/ignore-default-links") == "true":
+        return
+    secured = maps_at(body, "spec", "tls")
+    addresses = [
+        found.get("hostname") or found.get("ip") for found in maps_at(body, "status", "loadBalancer", "ingress")
+    ]
+    for rule in maps_at(body, "spec", "rules"):
+        if host := rule.get("host") or next(iter(addresses), None):
+            names = (host, f"*.{str(host).partition('.')[2]}")
+            https = any(not tls.get("hosts") or any(name in tls["hosts"] for name in names) for tls in secured)
+            for path in maps_at(rule, "http", "paths"):
+                yield f"{'https' if https else 'http'}://{host}{str(path.get('path') or '').removesuffix('*')}"

@@ -1,0 +1,89 @@
+"""`status.operationState` and `status.history`, from a sync's start to its end."""
+
+from tiphys.engine.progress import Progress, Result
+from tiphys.model.application import Application
+from tiphys.model.errors import InvalidSpec
+from tiphys.model.fields import Fields
+from tiphys.model.objects import Json, dig, maps_at, without_empty
+from tiphys.model.operation import IN_PROGRESS, RUNNING, SUCCEEDED, TERMINATING, Retry
+from tiphys.model.times import format_time, parse_time
+
+
+def started(operation: Json, now: float) -> Json:
+    return {"operation": operation, "phase": RUNNING, "startedAt": format_time(now)}
+
+
+def pinned(state: Json, app: Application, revision: str, source: Json) -> Json:
+    """From here on, this attempt syncs this commit, whatever happens to the branch or the spec."""
+    namespace = app.section("spec", "syncPolicy", "managedNamespaceMetadata")
+    result = {"revision": revision, **without_empty({"source": source, "managedNamespaceMetadata": namespace})}
+    return state | {"syncResult": result}
+
+
+def progress_of(state: Json) -> Progress:
+    results = map(Result.from_row, maps_at(state, "syncResult", "resources"))
+    return Progress(RUNNING, str(state.get("message") or "")).with_results(results)
+
+
+def with_progress(state: Json, progress: Progress) -> Json:
+    updated = state | without_empty({"message": progress.message})
+    if progress.results:
+        rows = [result.to_row() for result in progress.results.values()]
+        updated["syncResult"] = {"revision": "", **(state.get("syncResult") or {}), "resources": rows}
+    return updated
+
+
+def ended(state: Json, progress: Progress, now: float) -> Json:
+    """As in Argo CD, an attempt that is to be retried stays Running, with a finishedAt."""
+    retries = int(state.get("retryCount") or 0)
+    updated = with_progress(state, progress) | {"phase": progress.phase, "finishedAt": format_time(now)}
+    if progress.phase == SUCCEEDED:
+        return updated
+    if state["phase"] != TERMINATING and _retry_of(state).allows(retries + 1):
+        updated |= {"phase": RUNNING, "retryCount": retries + 1}
+        note = f". Retrying attempt #{retries + 1} at {format_time(retry_at(updated) or now)}."
+    else:
+        note = f" (retried {retries} times)." if retries else ""
+    return updated | {"message": progress.message + note}
+
+
+def retry_at(state: Json) -> float | None:
+    if state.get("phase") != RUNNING or not state.get("finishedAt"):
+        return None
+    # finishedAt is rounded down, so a full second more keeps a short delay from becoming none.
+    return parse_time(state["finishedAt"]) + max(_retry_of(state).delay(int(state.get("retryCount") or 0)), 1)
+
+
+def retried(state: Json) -> Json:
+    """The next attempt. It keeps its commit unless the retry policy says to refresh."""
+    fresh = {name: value for name, value in state.items() if name not in ("finishedAt", "syncResult")}
+    if dig(state, "syncResult", "revision") and not _retry_of(state).refresh:
+        fresh["syncResult"] = {name: value for name, value in state["syncResult"].items() if name != "resources"}
+    return fresh | {"message": f"Retrying. Attempt #{state.get('retryCount')}"}
+
+
+def has_ended(state: Json) -> bool:
+    return state.get("phase") not in IN_PROGRESS
+
+
+def history_after(app: Application, state: Json) -> list[Json] | None:
+    """The new history, if this operation deployed the whole app."""
+    request = dig(state, "operation", "sync")
+    if state["phase"] != SUCCEEDED or dig(request, "dryRun") or dig(request, "resources"):
+        return None
+    entry = {
+        "id": max((int(entry.get("id") or 0) for entry in app.history), default=-1) + 1,
+        "revision": state["syncResult"]["revision"],
+        "source": state["syncResult"]["source"],
+        "deployStartedAt": state["startedAt"],
+        "deployedAt": state["finishedAt"],
+        "initiatedBy": dig(state, "operation", "initiatedBy") or {},
+    }
+    return [*app.history, entry][-app.spec.history_limit :] if app.spec.history_limit else []
+
+
+def _retry_of(state: Json) -> Retry:
+    try:
+        return Retry.parse(Fields(dig(state, "operation", "retry"), "operation.retry"))
+    except InvalidSpec:
+        return Retry()  # the operation has already failed with this error

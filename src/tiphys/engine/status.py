@@ -1,0 +1,106 @@
+"""An Application's status, in Argo CD's shape."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from tiphys.engine.comparison import Comparison, ResourceState
+from tiphys.engine.support import WARNING
+from tiphys.engine.targets import Condition
+from tiphys.model.application import Application
+from tiphys.model.limits import shorten
+from tiphys.model.live import OUT_OF_SYNC, SYNCED, UNKNOWN
+from tiphys.model.masking import mask_text
+from tiphys.model.objects import Json, ResourceKey, without_empty
+from tiphys.model.times import format_time
+
+_OUR_CONDITIONS = (
+    *("ComparisonError", "InvalidSpecError", "SyncError", "DeletionError", "UnknownError", WARNING),
+    *("SharedResourceWarning", "RepeatedResourceWarning", "ExcludedResourceWarning", "OrphanedResourceWarning"),
+)
+_CONDITIONS_PER_TYPE = 10
+
+
+def status_of(app: Application, comparison: Comparison, conditions: Iterable[Condition], now: float) -> Json:
+    """The fields that a comparison decides; None removes one. Fields that we do not know are kept."""
+    compared = comparison.app
+    compared_to = {
+        "destination": compared.section("spec", "destination"),
+        **without_empty(
+            {name: compared.section("spec").get(name) for name in ("source", "sources", "ignoreDifferences")}
+        ),
+    }
+    sync = _others(app.section("status", "sync"), "revision", "revisions") | without_empty(
+        {"status": comparison.sync, "comparedTo": compared_to, "revision": comparison.revision}
+    )
+    health = _others(app.section("status", "health"), "message")
+    if health.get("status") != comparison.health:
+        health |= {"status": comparison.health, "lastTransitionTime": format_time(now)}
+    live = [state.live for state in comparison.resources if state.live]
+    summary = {
+        "images": sorted({image for found in live for image in found.images}),
+        "externalURLs": sorted({url for found in live for url in found.urls}),
+    }
+    return {
+        "sync": sync,
+        "health": health,
+        "resources": _resource_rows(app, comparison) or None,
+        "conditions": with_conditions(app, [*comparison.conditions, *conditions], now) or None,
+        "summary": app.section("status", "summary") if comparison.live is None else without_empty(summary),
+        "sourceType": comparison.source_type or app.status.get("sourceType"),
+        "controllerNamespace": app.key.namespace,
+        "resourceHealthSource": None,  # absent means that each resource's health is right here
+    }
+
+
+def with_conditions(
+    app: Application, conditions: Iterable[Condition], now: float, replacing: tuple[str, ...] = _OUR_CONDITIONS
+) -> list[Json]:
+    since = {(row.get("type"), row.get("message")): row.get("lastTransitionTime") for row in app.conditions}
+    rows = [row for row in app.conditions if row.get("type") not in replacing]
+    for condition in _capped(conditions):
+        message = shorten(mask_text(condition.message))
+        moment = since.get((condition.type, message)) or format_time(now)
+        rows.append({"type": condition.type, "message": message, "lastTransitionTime": moment})
+    return rows
+
+
+def _capped(conditions: Iterable[Condition]) -> Iterator[Condition]:
+    seen: Counter[str] = Counter()
+    for condition in dict.fromkeys(conditions):
+        seen[condition.type] += 1
+        if seen[condition.type] <= _CONDITIONS_PER_TYPE:
+            yield condition
+    for name, count in seen.items():
+        if count > _CONDITIONS_PER_TYPE:
+            yield Condition(name, f"and {count - _CONDITIONS_PER_TYPE} more of this type")
+
+
+def _resource_rows(app: Application, comparison: Comparison) -> list[Json]:
+    known = not comparison.errors
+    rows = {state.key: _resource_row(state, known) for state in comparison.resources}
+    if not known:
+        # The rows say which kinds to look at for strays, so they must outlast an outage.
+        for row in app.resources:
+            rows.setdefault(ResourceKey.from_row(row), _others(row, "health", "requiresPruning") | {"status": UNKNOWN})
+    return [rows[key] for key in sorted(rows)]
+
+
+def _resource_row(state: ResourceState, known: bool) -> Json:
+    sync = (OUT_OF_SYNC if state.differs else SYNCED) if known else UNKNOWN
+    health, options = state.health, state.directives.options
+    return without_empty(
+        {
+            **state.key._asdict(),
+            "version": state.kind.version,
+            "status": sync if state.is_compared else "",
+            "health": health and without_empty({"status": health.status, "message": shorten(health.message, 500)}),
+            "hook": state.directives.is_hook,
+            "requiresPruning": known and state.is_stray,
+            "requiresDeletionConfirmation": "confirm" in (options.value("Prune"), options.value("Delete")),
+            "syncWave": state.directives.wave,
+        }
+    )
+
+
+def _others(values: Json, *names: str) -> Json:
+    return {name: value for name, value in values.items() if name not in names}

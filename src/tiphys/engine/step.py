@@ -1,0 +1,258 @@
+"""One step of a sync: from the plan, the cluster and the progress so far, to what happens next."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from tiphys.engine import hooks
+from tiphys.engine.actions import Action, Apply, Check, Prune, Remove, StartHook
+from tiphys.engine.comparison import Live
+from tiphys.engine.plan import Plan, Role, Stage, Task
+from tiphys.engine.progress import APPLIED, NOT_PRUNED, PRUNED, REFUSED, Progress, Result
+from tiphys.model.application import DELETION_APPROVED
+from tiphys.model.directives import HOOK_FINALIZER, ON_FAILURE, ON_SUCCESS, SYNC_FAIL
+from tiphys.model.live import DEGRADED, HEALTHY, PROGRESSING, LiveObject
+from tiphys.model.objects import CRD, ResourceKey
+from tiphys.model.operation import FAILED, RUNNING, SUCCEEDED
+
+# Most deletions take a moment. One that takes longer is left to finish, unless a later wave depends on it.
+DELETION_GRACE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Step:
+    """With no actions and progress still Running, the sync waits for the cluster to change, or for `wake_at`."""
+
+    progress: Progress
+    actions: tuple[Action, ...] = ()
+    wake_at: float | None = None
+
+    @property
+    def must_save_first(self) -> bool:
+        """Applies and prunes are safe to repeat after a crash; what is done to hooks is not."""
+        return any(not isinstance(action, Apply | Check | Prune) for action in self.actions)
+
+
+def step(plan: Plan, live: Live, progress: Progress, now: float) -> Step:
+    if plan.refusals and not progress.results:
+        refused = progress.with_results(Result.of(task, REFUSED, FAILED, why) for task, why in plan.refusals)
+        return Step(refused.saying(_failure_message(refused, plan), FAILED))
+    if plan.dry_run:
+        return _dry_run(plan, live, progress)
+    progress = hooks.with_ended_hooks(progress, live)
+    if releases := hooks.releases(progress, live):
+        return Step(progress, tuple(releases))
+    sync = _Sync(plan, live, progress, now)
+    return sync.advance() or sync.fail() or sync.finish()
+
+
+def terminate(live: Live, progress: Progress) -> Step:
+    """Needs no plan, so it works while Git is down."""
+    progress = hooks.with_ended_hooks(progress, live)
+    running = [result for result in progress.results.values() if result.is_running_hook]
+    removals = {Remove(live[result.key]) for result in running if result.key in live}
+    progress = progress.with_results(replace(result, state=FAILED, message="Terminated") for result in running)
+    removals.update(hooks.removals(progress, live, ON_FAILURE))
+    return Step(progress.saying("Operation terminated", FAILED), tuple(removals))
+
+
+class _Sync:
+    """Each method gives the step to take, or None when it has nothing to do or to wait for."""
+
+    def __init__(self, plan: Plan, live: Live, progress: Progress, now: float) -> None:
+        self.plan, self.live, self.now = plan, live, now
+        self.progress = replace(progress, results=dict(progress.results))  # ours to add to
+
+    @property
+    def has_failed(self) -> bool:
+        return any(result.has_failed and result.phase != SYNC_FAIL for result in self.progress.results.values())
+
+    def advance(self) -> Step | None:
+        earlier: list[Task] = []
+        for stage in self.plan.stages:
+            if not any(map(self.progress.of, stage.tasks)):
+                waiting = None if self.has_failed else self._gate(stage, earlier)
+                if waiting or self.has_failed:
+                    return waiting
+            if working := self._run(stage):
+                return working
+            earlier += stage.tasks
+        return None
+
+    def fail(self) -> Step | None:
+        if not self.has_failed:
+            return None
+        for stage in self.plan.on_failure:
+            if working := self._run(stage):
+                return working
+        failed = self.progress.saying(_failure_message(self.progress, self.plan), FAILED)
+        return Step(failed, tuple(hooks.removals(failed, self.live, ON_FAILURE)))
+
+    def finish(self) -> Step:
+        lingering = self._lingering()
+        if waiting := self._wait_briefly_for(lingering):
+            return waiting
+        results = self.progress.results.values()
+        slow = {found.key: found for found in lingering}
+        notes = [
+            replace(result, message=f"pruned, but still there: {health.message}")
+            for result in results
+            if result.status == PRUNED and result.key in slow and (health := slow[result.key].health)
+        ]
+        done = self.progress.with_results(notes).saying("successfully synced", SUCCEEDED)
+        return Step(done, tuple(hooks.removals(done, self.live, ON_SUCCESS)))
+
+    def _gate(self, stage: Stage, earlier: list[Task]) -> Step | None:
+        deletes = any(task.role is Role.PRUNE and not _reason_to_keep(task, self.plan) for task in stage.tasks)
+        if (deletes or stage.needs_health) and (lingering := self._lingering()):
+            return self._wait("deletion of", [found.key for found in lingering])
+        return self._await_health(earlier) if stage.needs_health else None
+
+    def _await_health(self, tasks: list[Task]) -> Step | None:
+        """A wave passes when all of it is healthy at one time."""
+        results = [result for task in tasks if task.role is Role.APPLY and (result := self.progress.of(task))]
+        open_waves = {
+            (task.phase, task.wave) for task in tasks if (found := self.progress.of(task)) and found.state == RUNNING
+        }
+        watched = {task.id for task in tasks if (task.phase, task.wave) in open_waves}
+        judged = [self._judge(result) for result in results if (result.key, result.phase) in watched]
+        self._record(*judged)
+        unwell = [result.key for result in judged if result.state == RUNNING]
+        return self._wait("healthy state of", unwell) if unwell and not self.has_failed else None
+
+    def _judge(self, result: Result) -> Result:
+        found = self.live.get(result.key)
+        if found is None:
+            # A Job may delete itself once it has succeeded.
+            gone = replace(result, state=FAILED, message="it was deleted while the sync waited for it")
+            return result if result.state == SUCCEEDED else gone
+        if found.health is None or found.health.status == HEALTHY:
+            return replace(result, state=SUCCEEDED)
+        if found.health.status == DEGRADED:
+            return replace(result, state=FAILED, message=found.health.message or "it is Degraded")
+        return replace(result, state=RUNNING)
+
+    def _run(self, stage: Stage) -> Step | None:
+        pending = [task for task in stage.tasks if not (result := self.progress.of(task)) or not result.status]
+        if stage.tasks[0].role is Role.PRUNE:
+            return None if self.has_failed else self._prune(pending)
+        for tier in sorted({task.tier for task in pending}):
+            if working := self._write([task for task in pending if task.tier == tier]):
+                return working
+        running = [task.key for task in stage.tasks if (result := self.progress.of(task)) and result.is_running_hook]
+        return self._wait("completion of hook", running) if running else None
+
+    def _write(self, tasks: list[Task]) -> Step | None:
+        # The rest of a wave is still applied after a failure, but no further hook starts.
+        if self.has_failed:
+            tasks = [
+                task for task in tasks if task.role is Role.APPLY or task.phase == SYNC_FAIL or self.progress.of(task)
+            ]
+        definitions = [self.live.get(key) for task in tasks for key in task.needs if key.group_kind == CRD]
+        if unready := {
+            found.key for found in definitions if found and found.health and found.health.status == PROGRESSING
+        }:
+            return self._wait("healthy state of", sorted(unready))
+        actions = tuple(action for task in tasks if (action := self._write_action(task)))
+        if actions:
+            return Step(self.progress, actions)
+        blocked = [task for task in tasks if not (result := self.progress.of(task)) or not result.status]
+        in_the_way = [self.live[task.key] for task in blocked]
+        return self._wait_briefly_for(in_the_way) or (
+            self._wait("deletion of", [task.key for task in blocked]) if blocked else None
+        )
+
+    def _write_action(self, task: Task) -> Action | None:
+        """None if the task needs no request, or must wait for an earlier object of its name to go."""
+        found = self.live.get(task.key)
+        if task.role is Role.HOOK:
+            return self._hook_action(task, found)
+        if found and found.deleting_since and (task.options.enabled("Force") or self.now < _grace_ends(found)):
+            return None
+        if task.needs_write or not found:
+            return Apply(task, found)
+        self._record(Result.of(task, APPLIED, RUNNING, "unchanged"))
+        return None
+
+    def _hook_action(self, task: Task, found: LiveObject | None) -> Action | None:
+        if found and not self.progress.of(task):
+            if found.deleting_since and HOOK_FINALIZER not in found.finalizers:
+                return None
+            if found.deleting_since or hooks.is_recreated(task):
+                return Remove(found, task)
+        self._record(hooks.intent(task))
+        return StartHook(task, found)
+
+    def _prune(self, tasks: list[Task]) -> Step | None:
+        kept = {task.id: why for task in tasks if (why := _reason_to_keep(task, self.plan))}
+        doomed = [task for task in tasks if task.id not in kept]
+        unconfirmed = [task.key for task in doomed if task.options.value("Prune") == "confirm"]
+        if unconfirmed and not self.plan.deletion_approved:
+            return self._wait(f"the annotation {DELETION_APPROVED}, to prune", unconfirmed)
+        self._record(*(Result.of(task, NOT_PRUNED, SUCCEEDED, kept[task.id]) for task in tasks if task.id in kept))
+        return Step(self.progress, tuple(Prune(task, self.live[task.key]) for task in doomed)) if doomed else None
+
+    def _lingering(self) -> list[LiveObject]:
+        pruned = (self.live.get(result.key) for result in self.progress.results.values() if result.status == PRUNED)
+        return [found for found in pruned if found and found.deleting_since]
+
+    def _wait_briefly_for(self, deleting: Sequence[LiveObject]) -> Step | None:
+        recent = [found for found in deleting if self.now < _grace_ends(found)]
+        if not recent:
+            return None
+        return replace(
+            self._wait("deletion of", [found.key for found in recent]), wake_at=max(map(_grace_ends, recent))
+        )
+
+    def _wait(self, what: str, keys: Sequence[ResourceKey]) -> Step:
+        first = keys[0]
+        more = f" and {len(keys) - 1} more" if len(keys) > 1 else ""
+        return Step(self.progress.saying(f"waiting for {what} {first.group}/{first.kind}/{first.name}{more}"))
+
+    def _record(self, *results: Result) -> None:
+        self.progress.results.update({(result.key, result.phase): result for result in results})
+
+
+def _grace_ends(deleting: LiveObject) -> float:
+    return deleting.deleting_since + DELETION_GRACE_SECONDS
+
+
+def _reason_to_keep(task: Task, plan: Plan) -> str:
+    if not plan.prune:
+        return "ignored (requires pruning)"
+    return "ignored (no prune)" if task.options.value("Prune") == "false" else ""
+
+
+def _dry_run(plan: Plan, live: Live, progress: Progress) -> Step:
+    checks: list[Action] = []
+    results: list[Result] = []
+    for task in (task for stage in plan.stages for task in stage.tasks if not progress.of(task)):
+        if task.role is Role.PRUNE:
+            why = _reason_to_keep(task, plan)
+            results.append(Result.of(task, NOT_PRUNED if why else PRUNED, SUCCEEDED, why or "pruned (dry run)"))
+        elif missing := [key for key in task.needs if key not in live]:
+            results.append(Result.of(task, APPLIED, SUCCEEDED, f"not checked: it needs {missing[0]} (dry run)"))
+        elif task.needs_write:
+            checks.append(Check(task, live.get(task.key)))
+        else:
+            results.append(Result.of(task, APPLIED, SUCCEEDED, "unchanged (dry run)"))
+    progress = progress.with_results(results)
+    if checks:
+        return Step(progress, tuple(checks))
+    if any(result.has_failed for result in progress.results.values()):
+        return Step(progress.saying(_failure_message(progress, plan), FAILED))
+    return Step(progress.saying("successfully synced (dry run)", SUCCEEDED))
+
+
+def _failure_message(progress: Progress, plan: Plan) -> str:
+    origins = {task.id: f" ({task.target.origin})" for task in plan.tasks if task.target}
+    return _listed(
+        f"{f'{result.phase} hook ' if result.is_hook else ''}{result.key}{origins.get(task, '')}: {result.message}"
+        for task, result in progress.results.items()
+        if result.has_failed
+    )
+
+
+def _listed(reasons: Iterable[str]) -> str:
+    first, *others = reasons
+    more = [f"and {len(others) - 9} more"] if len(others) > 9 else []
+    return "; ".join([first, *others[:9], *more])

@@ -1,0 +1,110 @@
+"""Settings that Tiphys does not implement. None is ignored in silence, and one that would change a sync blocks it."""
+
+from collections.abc import Iterator
+
+from tiphys.engine.targets import Condition, Desired
+from tiphys.model import globs
+from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER, Application
+from tiphys.model.objects import Json, dig, maps_at
+from tiphys.model.settings import SETTINGS_NAME, Settings
+
+WARNING = "UnsupportedSettingWarning"
+
+_SWITCHES = ("true", "false")
+_SYNC_OPTIONS = {
+    "Prune": (*_SWITCHES, "confirm"),
+    "Delete": (*_SWITCHES, "confirm"),
+    "PrunePropagationPolicy": ("foreground", "background", "orphan"),
+    "ClientSideApplyMigration": ("true",),
+} | dict.fromkeys(
+    (
+        *("CreateNamespace", "PruneLast", "Replace", "Force", "ServerSideApply", "ApplyOutOfSyncOnly", "Validate"),
+        *("RespectIgnoreDifferences", "SkipDryRunOnMissingResource", "FailOnSharedResource"),
+    ),
+    _SWITCHES,
+)
+_PROJECT_RESTRICTIONS = (
+    *("clusterResourceBlacklist", "namespaceResourceBlacklist", "syncWindows", "signatureKeys", "sourceIntegrity"),
+    *("destinationServiceAccounts", "permitOnlyProjectScopedClusters"),
+)
+_BLOCKING_SETTINGS = {"application.sync.impersonation.enabled": "true", "cluster.inClusterEnabled": "false"} | {
+    f"{tool}.enable": "false" for tool in ("helm", "kustomize")
+}
+
+
+def reasons_to_keep_out(app: Application, project: Json | None, settings: Settings) -> list[str]:
+    """Why nothing may be written or deleted for this app, whatever its source."""
+    return [*_other_destination(app), *_project_problems(app, project), *_settings_problems(settings)]
+
+
+def unsupported_in_use(app: Application, project: Json, desired: Desired, settings: Settings) -> Iterator[Condition]:
+    targets = desired.resources + desired.hooks
+    for rule in (*app.spec.ignore_rules, *settings.ignore_rules):
+        if rule.uses_jq and any(rule.covers(target.key) for target in desired.resources):
+            problem = f"{rule.where}.jqPathExpressions is not supported by Tiphys; use jsonPointers"
+            yield Condition("InvalidSpecError", problem)
+    for setting, kinds in settings.health_scripts:
+        if any(
+            globs.matches(kinds.group, kind.group) and globs.matches(kinds.kind, kind.kind) for kind in desired.kinds
+        ):
+            yield Condition(WARNING, f"{SETTINGS_NAME}: {setting} is not run: Tiphys uses its built-in health")
+    options = {*app.spec.options.entries, *(entry for target in targets for entry in target.directives.options.entries)}
+    for name, _, value in sorted(option.partition("=") for option in options):
+        if value not in _SYNC_OPTIONS.get(name, ()):
+            yield Condition(WARNING, f"the sync option {name}={value} is not one that Tiphys knows; it has no effect")
+    if any(key.startswith("notifications.argoproj.io/subscribe") for key in app.annotations):
+        yield Condition(WARNING, "notifications.argoproj.io/subscribe has no effect: Tiphys sends no notifications")
+    if dig(project, "spec", "orphanedResources") is not None:
+        yield Condition(WARNING, f"orphanedResources of the project {app.project} has no effect")
+    yield from (Condition(WARNING, warning) for warning in settings.warnings)
+
+
+def _other_destination(app: Application) -> Iterator[str]:
+    server, name = (app.text("spec", "destination", field) for field in ("server", "name"))
+    if bool(server) == bool(name):
+        yield f"spec.destination needs either a server or a name; this cluster is {IN_CLUSTER_SERVER}"
+    elif server.rstrip("/") != IN_CLUSTER_SERVER and name != IN_CLUSTER_NAME:
+        yield f"the destination {server or name} is not supported: Tiphys deploys only to {IN_CLUSTER_SERVER}"
+
+
+def _project_problems(app: Application, project: Json | None) -> Iterator[str]:
+    if project is None:
+        yield f"the project {app.project} does not exist"
+    elif restrictions := list(_restrictions(project.get("spec") or {})):
+        yield (
+            f"the project {app.project} restricts its apps by {', '.join(restrictions)};"
+            " Tiphys does not enforce project restrictions, so it does not sync this app"
+        )
+
+
+def _restrictions(spec: Json) -> Iterator[str]:
+    repositories = spec.get("sourceRepos") or []
+    if "*" not in repositories or any(str(pattern).startswith("!") for pattern in repositories):
+        yield "sourceRepos"
+    destinations = maps_at(spec, "destinations")
+    here = [
+        rule
+        for rule in destinations
+        if rule.get("server") in ("*", IN_CLUSTER_SERVER) or rule.get("name") in ("*", IN_CLUSTER_NAME)
+    ]
+    denies = any(str(value).startswith("!") for rule in destinations for value in rule.values())
+    if denies or not any(rule.get("namespace") == "*" for rule in here):
+        yield "destinations"
+    if not _allows_every_kind(maps_at(spec, "clusterResourceWhitelist")):
+        yield "clusterResourceWhitelist"
+    if (allowed := maps_at(spec, "namespaceResourceWhitelist")) and not _allows_every_kind(allowed):
+        yield "namespaceResourceWhitelist"
+    yield from (field for field in _PROJECT_RESTRICTIONS if spec.get(field))
+
+
+def _allows_every_kind(rules: list[Json]) -> bool:
+    return any(rule.get("group") == rule.get("kind") == "*" and rule.get("name") in (None, "", "*") for rule in rules)
+
+
+def _settings_problems(settings: Settings) -> Iterator[str]:
+    yield from settings.errors
+    for key, value in _BLOCKING_SETTINGS.items():
+        if settings.data.get(key, "").strip() == value:
+            yield f"{SETTINGS_NAME}: {key}: {value} is not supported by Tiphys"
+    if settings.data.get("globalProjects", "").strip():
+        yield f"{SETTINGS_NAME}: globalProjects is not supported by Tiphys"

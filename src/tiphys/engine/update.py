@@ -1,0 +1,66 @@
+"""The bodies of writes to an object that exists."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from tiphys.engine.compare import compare_locally
+from tiphys.engine.ignore import Ignored
+from tiphys.engine.ownership import gathered
+from tiphys.model.objects import LAST_APPLIED, Json, annotations_of, dig
+from tiphys.model.packed import copy, pack
+
+_ANNOTATION_BYTES = 256 * 1024
+
+
+def for_live(desired: Json, live: Json) -> Json:
+    """`desired`, valid only for this version of the object, and with its last-applied copy kept current."""
+    metadata = desired["metadata"] | {"resourceVersion": live["metadata"]["resourceVersion"]}
+    if LAST_APPLIED in annotations_of(live):
+        annotations = annotations_of(desired) | {LAST_APPLIED: f"{pack(desired).decode()}\n"}
+        if (
+            sum(len(f"{key}{value}".encode()) for key, value in (annotations_of(live) | annotations).items())
+            < _ANNOTATION_BYTES
+        ):
+            metadata["annotations"] = annotations
+    return desired | {"metadata": metadata}
+
+
+def plain_update(desired: Json, live: Json, refused_fields: Iterable[str] = ()) -> Json:
+    """For what server-side apply refuses: the live object, with Git's version of each value and list that it declares.
+
+    What has left Git is taken out, and so is each of `refused_fields` that Git does not declare: a default, or an
+    edit, that clashes with Git.
+    """
+    local = compare_locally(desired, live, Ignored())
+    body: Json = copy(live)
+    annotations_of(body).pop(LAST_APPLIED, None)
+    gone = [change.path for change in (*local.left_git, *local.maybe_left_git)]
+    for path in (*gone, *(tuple(re.split(r"\[", field)[0].split(".")) for field in refused_fields)):
+        names = [step for step in path if isinstance(step, str)]
+        # A list goes whole, if Git no longer has it; else Git's version replaces it below.
+        names = names[: next((at for at, step in enumerate(path) if not isinstance(step, str)), len(path))]
+        if len(names) > 1 or path in gone:
+            _remove(body, names)
+    body = _overlay(body, for_live(desired, live))
+    # An update never gives up fields, so those we applied must stop counting as certainly ours.
+    body["metadata"]["managedFields"] = gathered(live, "Update")
+    if finalizers := dig(live, "metadata", "finalizers"):
+        dropped = [change.live for change in local.left_git if change.path[:2] == ("metadata", "finalizers")]
+        wanted = dig(desired, "metadata", "finalizers") or []
+        body["metadata"]["finalizers"] = list(
+            dict.fromkeys([name for name in finalizers if name not in dropped] + wanted)
+        )
+    return body
+
+
+def _remove(body: Json, names: list[str]) -> None:
+    holder = dig(body, *names[:-1])
+    if isinstance(holder, dict):
+        holder.pop(names[-1], None)
+
+
+def _overlay(live: Any, desired: Any) -> Any:
+    if isinstance(live, dict) and isinstance(desired, dict):
+        return live | {name: _overlay(live.get(name), value) for name, value in desired.items()}
+    return desired
