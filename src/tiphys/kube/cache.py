@@ -1,0 +1,211 @@
+"""A cluster's objects, watched for the kinds that apps use. Bodies are kept only of those that an app cares about."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from tiphys.engine.comparison import Live
+from tiphys.engine.observe import observe
+from tiphys.engine.tracking import tracking_app
+from tiphys.host.concurrency import map_concurrently
+from tiphys.kube.client import METADATA_LIST, Client, items_of
+from tiphys.kube.discovery import Discovery, Served
+from tiphys.kube.errors import ApiError, KindUnavailable, NotFound, Unreachable
+from tiphys.kube.live_state import Wanted
+from tiphys.kube.mirror import Mirror, item_name
+from tiphys.model.errors import TiphysError
+from tiphys.model.live import LiveObject
+from tiphys.model.objects import ApiKind, Json, ResourceKey
+from tiphys.model.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_SWEEP_SECONDS_PER_KIND = 30
+
+
+class _Watch(NamedTuple):
+    mirror: Mirror[LiveObject]
+    task: asyncio.Task[None]
+
+
+class ClusterCache:
+    def __init__(
+        self, client: Client, discovery: Discovery, tasks: asyncio.TaskGroup, wake: Callable[[str], None]
+    ) -> None:
+        self._client, self._discovery, self._tasks, self._wake = client, discovery, tasks, wake
+        self._settings = Settings()
+        self._watches: dict[ApiKind, _Watch] = {}
+        self._tracked: defaultdict[str, dict[tuple[ResourceKey, ApiKind], LiveObject]] = defaultdict(dict)
+        self._wanted_by: defaultdict[ResourceKey, set[str]] = defaultdict(set)
+        self._wants: dict[str, set[ResourceKey]] = {}
+        self._kinds: dict[str, set[ApiKind]] = {}
+
+    def configure(self, settings: Settings) -> bool:
+        """Whether the cache starts over, since the settings change which objects are whose."""
+        before, self._settings = self._settings, settings
+        if (before.tracking, before.exclusions, before.inclusions) == (
+            settings.tracking,
+            settings.exclusions,
+            settings.inclusions,
+        ):
+            return False
+        for kind in list(self._watches):
+            self._stop(kind)
+        return True
+
+    async def view(self, app: str, wanted: Wanted, kinds: Collection[ApiKind]) -> Live:
+        self._want(app, wanted)
+        asked = {*wanted.values(), *kinds, *(kind for _, kind in self._tracked.get(app, ()))}
+        for kind in asked:
+            if kind.api_version in self._discovery.broken and kind not in self._discovery.served:
+                raise KindUnavailable(f"cannot read {kind}: the server behind its APIService does not answer")
+        served = {
+            kind: found
+            for kind in asked
+            if not self._settings.excludes(kind.group_kind) and (found := self._discovery.nearest(kind))
+        }
+        self._kinds[app] = {found.kind for found in served.values()}
+        mirrors = {kind: self._mirror(found) for kind, found in served.items()}
+        for kind, mirror in mirrors.items():
+            await self._require(served[kind].kind, mirror)
+        named = [(key, mirrors[kind], served[kind].kind) for key, kind in wanted.items() if kind in mirrors]
+        bodiless = [(kind, key) for key, mirror, kind in named if mirror.items.get(_name(key), True) is None]
+        await map_concurrently(lambda pair: self.reload(*pair), bodiless)
+        live = {key: found for (key, _), found in self._tracked.get(app, {}).items() if key not in wanted}
+        return live | {key: held for key, mirror, _ in named if (held := mirror.items.get(_name(key)))}
+
+    def tracked_by(self, app: str) -> list[LiveObject]:
+        return list(self._tracked.get(app, {}).values())
+
+    def forget(self, app: str) -> None:
+        self._want(app, {})
+        del self._wants[app]
+        self._kinds.pop(app, None)
+
+    async def reload(self, kind: ApiKind, key: ResourceKey) -> LiveObject | None:
+        held = self._held(kind, key)
+        body = await self._client.find(self._discovery.path_of(kind, key))
+        if body:
+            self.note(body)
+        elif held:
+            self.note_gone(held)
+        return observe(body, tracking_app(body, self._settings.tracking)) if body else None
+
+    def note(self, body: Json) -> None:
+        """Take in the reply to a write of ours."""
+        if watch := self._watches.get(ApiKind.of(body)):
+            watch.mirror.put(body)
+
+    def note_gone(self, gone: LiveObject) -> None:
+        held = self._held(gone.kind, gone.key)
+        if held and held.uid == gone.uid:
+            self._watches[gone.kind].mirror.drop(_name(gone.key), gone.uid)
+
+    async def sweep(self) -> None:
+        """Start watching each kind that has tracked objects which no app declares, and stop idle watches."""
+        await self._discovery.refresh()
+        used = {kind for kinds in self._kinds.values() for kind in kinds}
+        used.update(kind for tracked in self._tracked.values() for _, kind in tracked)
+        for kind in [kind for kind, watch in self._watches.items() if kind not in used and watch.mirror.is_current]:
+            self._stop(kind)
+        kinds = [
+            served for served in self._discovery.preferred.values() if served.watchable and served.plural != "events"
+        ]
+        await map_concurrently(self._sweep_kind, kinds, at_once=3)
+
+    async def _sweep_kind(self, served: Served) -> None:
+        group_kind = served.kind.group_kind
+        if self._settings.excludes(group_kind):
+            return
+        watched = next((watch.mirror for kind, watch in self._watches.items() if kind.group_kind == group_kind), None)
+        try:
+            async with asyncio.timeout(_SWEEP_SECONDS_PER_KIND):
+                if watched or await self._has_tracked_objects(served):
+                    await (watched or self._mirror(served)).current()
+        except (TiphysError, TimeoutError) as error:
+            if isinstance(error, Unreachable) and "." not in served.kind.group:
+                raise  # the API server itself, and not an extension of it
+            log.debug("the sweep skips %s: %s", served.kind, error)
+
+    async def _has_tracked_objects(self, served: Served) -> bool:
+        identity = {"apiVersion": served.kind.api_version, "kind": served.kind.kind}
+        async for page in self._client.pages(served.path(), accept=METADATA_LIST):
+            for item in items_of(page):
+                if not item["metadata"].get("ownerReferences") and tracking_app(
+                    item | identity, self._settings.tracking
+                ):
+                    return True
+        return False
+
+    async def _require(self, kind: ApiKind, mirror: Mirror[LiveObject]) -> None:
+        try:
+            await mirror.current()
+        except NotFound as error:
+            await self._discovery.refresh()
+            if kind in self._discovery.served:
+                raise Unreachable(f"{kind} is not being served yet: {error}") from None
+            self._stop(kind)
+            raise Unreachable(f"{kind} has just been removed from the cluster") from None
+        except ApiError as error:
+            raise KindUnavailable(f"cannot watch {kind}: {error}") from None
+        except Unreachable as error:
+            await self._client.get("/version")  # fails too, unless the trouble is with this kind alone
+            if self._watches.get(kind, (None,))[0] is not mirror:
+                raise
+            try:
+                await mirror.current()
+            except TiphysError:
+                raise KindUnavailable(f"cannot watch {kind}: {error}") from None
+
+    def _mirror(self, served: Served) -> Mirror[LiveObject]:
+        kind = served.kind
+        if kind not in self._watches:
+            mirror = Mirror(self._client, served.path(), self._convert, self._index, lambda: self._wake_users_of(kind))
+            self._watches[kind] = _Watch(mirror, self._tasks.create_task(mirror.run()))
+        return self._watches[kind].mirror
+
+    def _stop(self, kind: ApiKind) -> None:
+        if watch := self._watches.pop(kind, None):
+            watch.task.cancel()
+            watch.mirror.stop()
+            for found in filter(None, watch.mirror.items.values()):
+                self._index(found, None)
+
+    def _held(self, kind: ApiKind, key: ResourceKey) -> LiveObject | None:
+        return self._watches[kind].mirror.items.get(_name(key)) if kind in self._watches else None
+
+    def _convert(self, body: Json) -> LiveObject | None:
+        app = tracking_app(body, self._settings.tracking)
+        return observe(body, app) if app or ResourceKey.of(body) in self._wanted_by else None
+
+    def _index(self, old: LiveObject | None, new: LiveObject | None) -> None:
+        if old and old.app:
+            self._tracked[old.app].pop((old.key, old.kind), None)
+            if not self._tracked[old.app]:
+                del self._tracked[old.app]
+        if new and new.app:
+            self._tracked[new.app][new.key, new.kind] = new
+        for found in filter(None, (old, new)):
+            for app in filter(None, (found.app, *self._wanted_by.get(found.key, ()))):
+                self._wake(app)
+
+    def _want(self, app: str, wanted: Wanted) -> None:
+        before = self._wants.get(app, set())
+        for key in before - wanted.keys():
+            self._wanted_by[key].discard(app)
+            if not self._wanted_by[key]:
+                del self._wanted_by[key]
+        for key in wanted.keys() - before:
+            self._wanted_by[key].add(app)
+        self._wants[app] = set(wanted)
+
+    def _wake_users_of(self, kind: ApiKind) -> None:
+        for app, kinds in self._kinds.items():
+            if kind in kinds:
+                self._wake(app)
+
+
+def _name(key: ResourceKey) -> str:
+    return item_name(key.namespace, key.name)

@@ -1,0 +1,202 @@
+"""Requests to one API server. Owns aiohttp."""
+
+import asyncio
+import re
+import urllib.request
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple, Self
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from tiphys.host.concurrency import SoftLimit
+from tiphys.kube.access import Access
+from tiphys.kube.credentials import Credentials
+from tiphys.kube.errors import AlreadyExists, ApiError, Conflict, NotFound, Unreachable
+from tiphys.model.limits import shorten
+from tiphys.model.objects import Json, dig, maps_at
+from tiphys.model.packed import pack, unpack
+
+JSON = "application/json"
+APPLY_PATCH = "application/apply-patch+yaml"
+JSON_PATCH = "application/json-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
+METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
+
+Query = Mapping[str, str]
+
+_ATTEMPTS = 5
+_PAGE_SIZE = 500
+_REQUEST_SECONDS = 70  # the server gives up at 60
+_WARNING = re.compile(r'\d+ \S+ "(.*)"')
+
+
+class Reply(NamedTuple):
+    body: Json
+    warnings: tuple[str, ...]
+
+
+class Client:
+    def __init__(self, access: Access) -> None:
+        self.server = access.server
+        self._access = access
+        self._credentials = Credentials(access)
+        self._proxy = access.proxy or _proxy_from_environment(access.server)
+        self._limit = SoftLimit(24, patience=2)
+        # No limit on connections: watches hold theirs for minutes.
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=60)
+        self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def get(self, path: str, query: Query | None = None, accept: str = JSON) -> Json:
+        return (await self.request("GET", path, query=query, accept=accept)).body
+
+    async def find(self, path: str) -> Json | None:
+        try:
+            return await self.get(path)
+        except NotFound:
+            return None
+
+    async def pages(self, path: str, query: Query | None = None, accept: str = JSON) -> AsyncIterator[Json]:
+        paging = {"limit": str(_PAGE_SIZE)}
+        while True:
+            page = await self.get(path, {**(query or {}), **paging}, accept)
+            yield page
+            paging["continue"] = dig(page, "metadata", "continue")
+            if not paging["continue"]:
+                return
+
+    async def items(self, path: str, query: Query | None = None) -> list[Json]:
+        return [item async for page in self.pages(path, query) for item in items_of(page)]
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        query: Query | None = None,
+        media: str = JSON,
+        accept: str = JSON,
+    ) -> Reply:
+        headers = {"Accept": accept, "Content-Type": media}
+        data = None if body is None else pack(body)
+        async with self._limit.slot(), self._open(method, path, query, headers, data, _REQUEST_SECONDS) as response:
+            content = await response.read()
+        warnings = (_WARNING.sub(r"\1", text).replace('\\"', '"') for text in response.headers.getall("Warning", ()))
+        try:
+            return Reply(unpack(content), tuple(warnings))
+        except ValueError:
+            raise ApiError(
+                response.status, f"{self.server}{path} did not answer with JSON that Tiphys can read"
+            ) from None
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, query: Query, accept: str = JSON, seconds: float | None = None
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The lines of a watch or a log. The block is entered once the server has accepted the request."""
+        async with self._open("GET", path, query, {"Accept": accept}, None, seconds) as response:
+            yield _lines(response)
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, path: str, query: Query | None, headers: Query, data: bytes | None, seconds: float | None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            for attempt in range(1, _ATTEMPTS + 1):
+                login = await self._credentials.current()
+                bearer = [("Authorization", f"Bearer {login.token}")] if login.token else []
+                async with self._session.request(
+                    method,
+                    self.server + path,
+                    params=query,
+                    data=data,
+                    headers=[("User-Agent", "tiphys"), *headers.items(), *bearer, *self._access.impersonation],
+                    ssl=login.tls,
+                    server_hostname=self._access.server_name or None,
+                    proxy=self._proxy,
+                    allow_redirects=False,
+                    timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),
+                ) as response:
+                    if response.status < 300:
+                        yield response
+                        return
+                    error = _refusal(response.status, await response.read())
+                if response.status == 401 and attempt == 1 and self._credentials.can_renew:
+                    self._credentials.reject(login)
+                elif response.status == 429 and attempt < _ATTEMPTS:
+                    pause = response.headers.get("Retry-After", "")
+                    await asyncio.sleep(min(int(pause), 10) if pause.isdecimal() else 1)
+                else:
+                    raise error
+        except (aiohttp.ClientError, TimeoutError) as problem:
+            raise Unreachable(f"cannot reach the API server {self.server}: {_describe(problem)}") from None
+
+
+def items_of(page: Json) -> list[Json]:
+    """The items of a list of a built-in kind come without their own type."""
+    implied = {"apiVersion": page.get("apiVersion"), "kind": str(page.get("kind")).removesuffix("List")}
+    return [implied | item for item in maps_at(page, "items")]
+
+
+def error_from(status: Json) -> ApiError | Unreachable:
+    """From a Status object."""
+    code, message = int(status.get("code") or 500), str(status.get("message") or status.get("reason"))
+    if code == 401:
+        return Unreachable("the API server does not accept the credentials (401 Unauthorized)")
+    if code in (429, 502, 503, 504) and "denied the request" not in message:
+        return Unreachable(f"the API server is not ready to answer ({code}): {message}")
+    fields = tuple(cause["field"] for cause in maps_at(status, "details", "causes") if cause.get("field"))
+    # By reason, not by code: an admission webhook may refuse with any code.
+    kind = {"NotFound": NotFound, "AlreadyExists": AlreadyExists, "Conflict": Conflict}.get(
+        status.get("reason", ""), ApiError
+    )
+    return kind(code, message, fields)
+
+
+def _refusal(code: int, content: bytes) -> ApiError | Unreachable:
+    try:
+        status = unpack(content)
+    except ValueError:
+        status = None
+    if dig(status, "kind") != "Status":
+        text = shorten(content.decode(errors="replace").strip(), 200)
+        status = {"message": text or f"HTTP {code}", "reason": "NotFound" if code == 404 else ""}
+    return error_from(status | {"code": code})
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """aiohttp's own line reader refuses the longest events."""
+    unfinished: list[bytes] = []
+    async for chunk in response.content.iter_any():
+        *finished, rest = chunk.split(b"\n")
+        for line in finished:
+            yield b"".join([*unfinished, line])
+            unfinished = []
+        unfinished.append(rest)
+    if last := b"".join(unfinished):
+        yield last
+
+
+def _describe(problem: Exception) -> str:
+    if isinstance(problem, aiohttp.ClientConnectorCertificateError):
+        return str(problem.certificate_error)
+    if isinstance(problem, aiohttp.ClientConnectorError):
+        return "connection refused" if isinstance(problem.os_error, ConnectionRefusedError) else str(problem.os_error)
+    return "it did not answer in time" if isinstance(problem, TimeoutError) else "the connection broke"
+
+
+def _proxy_from_environment(server: str) -> str | None:
+    address = urlsplit(server)
+    host = address.hostname or ""
+    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
+        return None
+    return urllib.request.getproxies().get(address.scheme)

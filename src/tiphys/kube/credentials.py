@@ -1,0 +1,105 @@
+"""The token and certificate to present right now."""
+
+import asyncio
+import math
+import os
+import ssl
+import tempfile
+import time
+from typing import NamedTuple
+
+from tiphys.host.processes import TooMuchOutput, run_program
+from tiphys.kube.access import Access, ExecPlugin, read_file
+from tiphys.kube.errors import Unreachable
+from tiphys.model.errors import InvalidSpec
+from tiphys.model.limits import MIB, shorten
+from tiphys.model.objects import Json, dig, without_empty
+from tiphys.model.packed import pack, unpack
+from tiphys.model.times import parse_time
+
+_REREAD_SECONDS = 60
+_PLUGIN_SECONDS = 120
+_RENEW_EARLY_SECONDS = 10
+
+
+class Login(NamedTuple):
+    token: str
+    tls: ssl.SSLContext
+    expires: float
+
+
+class Credentials:
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._login: Login | None = None
+        self._renewing = asyncio.Lock()
+        self._tls = _tls_context(access, access.certificate, access.key)
+
+    @property
+    def can_renew(self) -> bool:
+        return bool(self._access.plugin or self._access.token_file)
+
+    async def current(self) -> Login:
+        async with self._renewing:
+            if not self._login or time.time() >= self._login.expires:
+                self._login = await self._renew()
+            return self._login
+
+    def reject(self, login: Login) -> None:
+        if self._login is login:
+            self._login = None
+
+    async def _renew(self) -> Login:
+        access = self._access
+        if access.token_file:
+            token = read_file(access.token_file).decode(errors="replace").strip()
+            return Login(token, self._tls, time.time() + _REREAD_SECONDS)
+        if not access.plugin or access.token:
+            return Login(access.token.strip(), self._tls, math.inf)
+        status = await _run_plugin(access.plugin)
+        certificate, key = (str(status.get(name) or "").encode() for name in ("clientCertificateData", "clientKeyData"))
+        expires = parse_time(status.get("expirationTimestamp")) or math.inf
+        return Login(
+            token=str(status.get("token") or ""),
+            tls=_tls_context(access, certificate, key) if certificate else self._tls,
+            expires=max(expires - _RENEW_EARLY_SECONDS, time.time() + 1),
+        )
+
+
+async def _run_plugin(plugin: ExecPlugin) -> Json:
+    spec = {"interactive": False, **without_empty({"cluster": plugin.cluster})}
+    request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
+    env = {**os.environ, **plugin.env, "KUBERNETES_EXEC_INFO": pack(request).decode()}
+    name = f"the credential plugin {plugin.command[0]}"
+    try:
+        finished = await run_program(plugin.command, env=env, seconds=_PLUGIN_SECONDS, output_bytes=MIB)
+    except (TimeoutError, TooMuchOutput):
+        raise Unreachable(f"{name} ran for over {_PLUGIN_SECONDS} s, or wrote over 1 MiB") from None
+    except OSError as error:
+        raise Unreachable(f"cannot run {name}: {error.strerror}. {plugin.install_hint}".strip()) from None
+    if finished.code:
+        raise Unreachable(f"{name} exited with {finished.code}: {shorten(finished.errors, 500)}")
+    try:
+        status = dig(unpack(finished.output), "status")
+    except ValueError:
+        status = None
+    if not isinstance(status, dict):
+        raise Unreachable(f"{name} did not print an ExecCredential")
+    return status
+
+
+def _tls_context(access: Access, certificate: bytes, key: bytes) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cadata=access.authority.decode("ascii", "ignore") or None)
+        # Python 3.13 turns this on, and many clusters' own authorities do not meet it.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if not access.verifies:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        if certificate:
+            with tempfile.NamedTemporaryFile() as file:  # ssl reads keys only from files
+                file.write(certificate + b"\n" + key)
+                file.flush()
+                context.load_cert_chain(file.name, password="")
+    except ssl.SSLError as error:
+        raise InvalidSpec(f"the certificates or key for {access.server} cannot be read: {error}") from None
+    return context

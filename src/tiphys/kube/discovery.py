@@ -1,0 +1,140 @@
+"""Which kinds a cluster serves, and under which paths."""
+
+import asyncio
+import re
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+from urllib.parse import quote
+
+from tiphys.host.concurrency import map_concurrently
+from tiphys.kube.client import JSON, Client
+from tiphys.kube.errors import NotFound
+from tiphys.model.errors import TiphysError
+from tiphys.model.objects import ApiKind, GroupKind, Json, ResourceKey, dig, maps_at
+
+_AGGREGATED = f"{JSON};g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,{JSON}"
+
+
+class Served(NamedTuple):
+    kind: ApiKind
+    plural: str
+    namespaced: bool
+    watchable: bool = True
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        scope = f"/namespaces/{quote(namespace, safe='')}" if namespace and self.namespaced else ""
+        item = f"/{quote(name, safe='')}" if name else ""
+        return f"{_root(self.kind.api_version)}{scope}/{self.plural}{item}"
+
+
+APPLICATIONS = Served(ApiKind("argoproj.io", "v1alpha1", "Application"), "applications", True)
+PROJECTS = Served(ApiKind("argoproj.io", "v1alpha1", "AppProject"), "appprojects", True)
+DEFINITIONS = Served(
+    ApiKind("apiextensions.k8s.io", "v1", "CustomResourceDefinition"), "customresourcedefinitions", False
+)
+CONFIG_MAPS = Served(ApiKind("", "v1", "ConfigMap"), "configmaps", True)
+SECRETS = Served(ApiKind("", "v1", "Secret"), "secrets", True)
+EVENTS = Served(ApiKind("", "v1", "Event"), "events", True)
+PODS = Served(ApiKind("", "v1", "Pod"), "pods", True)
+
+
+class Discovery:
+    def __init__(self, client: Client) -> None:
+        self.served: dict[ApiKind, Served] = {}
+        self.preferred: dict[GroupKind, Served] = {}
+        self.broken: set[str] = set()  # API versions whose server does not answer
+        self.version = ""
+        self.api_versions: tuple[str, ...] = ()
+        self.changes = 0
+        self._client = client
+        self._read_at = -1.0
+        self._reading = asyncio.Lock()
+
+    def is_namespaced(self, kind: GroupKind) -> bool | None:
+        return self.preferred[kind].namespaced if kind in self.preferred else None
+
+    def nearest(self, kind: ApiKind) -> Served | None:
+        """The kind in this version, or else in any."""
+        return self.served.get(kind) or self.preferred.get(kind.group_kind)
+
+    def path_of(self, kind: ApiKind, key: ResourceKey) -> str:
+        return self.require(kind).path(key.namespace, key.name)
+
+    def require(self, kind: ApiKind) -> Served:
+        if kind not in self.served:
+            raise NotFound(404, f"the cluster does not serve {kind}; check the apiVersion, or install its CRD")
+        return self.served[kind]
+
+    async def refresh(self, after: float | None = None) -> None:
+        """Make sure that what we know was read after the monotonic time `after`, by default now."""
+        after = time.monotonic() if after is None else after
+        if self._read_at >= after:
+            return
+        async with self._reading:
+            if self._read_at < after:
+                began = time.monotonic()
+                await self._read()
+                self._read_at = began
+
+    async def _read(self) -> None:
+        version = str((await self._client.get("/version")).get("gitVersion"))
+        broken: set[str] = set()
+        found: list[Served] = []
+        for root in ("/api", "/apis"):
+            listing = await self._client.get(root, accept=_AGGREGATED)
+            found += _aggregated(listing, broken) if "items" in listing else await self._one_by_one(listing, broken)
+        served = {entry.kind: entry for entry in found}
+        # Charts compare this with version ranges, which a vendor's suffix would turn into a prerelease.
+        version = re.sub(r"^v?(\d+\.\d+\.\d+).*", r"\1", version)
+        if (served, broken, version) != (self.served, self.broken, self.version):
+            self.served, self.broken, self.version = served, broken, version
+            self.preferred = {entry.kind.group_kind: entry for entry in reversed(found)}
+            names = {name for kind in served for name in (kind.api_version, f"{kind.api_version}/{kind.kind}")}
+            self.api_versions = tuple(sorted(names))
+            self.changes += 1
+
+    async def _one_by_one(self, listing: Json, broken: set[str]) -> list[Served]:
+        """For servers before Kubernetes 1.30."""
+
+        async def read(api_version: str) -> list[Served]:
+            group, _, version = api_version.rpartition("/")
+            try:
+                resources = maps_at(await self._client.get(_root(api_version)), "resources")
+            except TiphysError:
+                broken.add(api_version)
+                return []
+            return [
+                Served(ApiKind(group, version, entry["kind"]), entry["name"], entry["namespaced"], _can_watch(entry))
+                for entry in resources
+                if "/" not in entry["name"]
+            ]
+
+        grouped = [
+            entry["groupVersion"] for group in maps_at(listing, "groups") for entry in maps_at(group, "versions")
+        ]
+        return [
+            entry for entries in await map_concurrently(read, listing.get("versions") or grouped) for entry in entries
+        ]
+
+
+def _aggregated(listing: Json, broken: set[str]) -> Iterator[Served]:
+    for group in maps_at(listing, "items"):
+        name = dig(group, "metadata", "name") or ""
+        for version in maps_at(group, "versions"):
+            if version.get("freshness") == "Stale":
+                broken.add(ApiKind(name, version["version"], "").api_version)
+            for entry in maps_at(version, "resources"):
+                if kind := dig(entry, "responseKind", "kind"):
+                    namespaced = entry["scope"] == "Namespaced"
+                    yield Served(
+                        ApiKind(name, version["version"], kind), entry["resource"], namespaced, _can_watch(entry)
+                    )
+
+
+def _can_watch(entry: Json) -> bool:
+    return {"list", "watch"} <= set(entry.get("verbs") or ())
+
+
+def _root(api_version: str) -> str:
+    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"

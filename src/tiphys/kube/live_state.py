@@ -1,0 +1,43 @@
+"""Reading an app's objects from the cluster."""
+
+from collections.abc import Collection, Mapping
+from typing import Protocol
+
+from tiphys.engine.comparison import Live
+from tiphys.engine.observe import observe
+from tiphys.engine.tracking import tracking_app
+from tiphys.host.concurrency import map_concurrently
+from tiphys.kube.client import Client
+from tiphys.kube.discovery import Discovery
+from tiphys.model.live import LiveObject
+from tiphys.model.objects import ApiKind, ResourceKey
+from tiphys.model.settings import Settings
+
+Wanted = Mapping[ResourceKey, ApiKind]
+
+
+class LiveState(Protocol):
+    async def view(self, app: str, wanted: Wanted, kinds: Collection[ApiKind]) -> Live:
+        """The objects in `wanted` that exist, whoever tracks them, and those of `kinds` that the app tracks."""
+
+    async def reload(self, kind: ApiKind, key: ResourceKey) -> LiveObject | None:
+        """The object as it is this moment."""
+
+
+class DirectReads:
+    """For a single command: no watches. It finds only the tracked objects that it is told of."""
+
+    def __init__(self, client: Client, discovery: Discovery, settings: Settings, recorded: Wanted) -> None:
+        self._client, self._discovery, self._settings, self._recorded = client, discovery, settings, recorded
+
+    async def view(self, app: str, wanted: Wanted, kinds: Collection[ApiKind]) -> Live:
+        everything = {**self._recorded, **wanted}
+        found = await map_concurrently(lambda key: self.reload(everything[key], key), list(everything))
+        return {live.key: live for live in found if live}
+
+    async def reload(self, kind: ApiKind, key: ResourceKey) -> LiveObject | None:
+        served = self._discovery.nearest(kind)
+        if not served or (served.namespaced and not key.namespace):
+            return None
+        body = await self._client.find(served.path(key.namespace, key.name))
+        return observe(body, tracking_app(body, self._settings.tracking)) if body else None

@@ -1,0 +1,187 @@
+"""A copy of one collection, kept current by list and watch."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from tiphys.host.concurrency import wait_for_event
+from tiphys.kube.client import JSON, METADATA, METADATA_LIST, Client, Query, error_from, items_of
+from tiphys.kube.errors import ApiError, KindUnavailable, Unreachable
+from tiphys.model.errors import TiphysError
+from tiphys.model.objects import Json
+from tiphys.model.packed import unpack
+
+T = TypeVar("T")
+
+_WATCH_SECONDS = (120, 180)
+_LONGEST_PAUSE = 5
+
+
+def name_of(body: Json) -> str:
+    metadata = body["metadata"]
+    return item_name(metadata.get("namespace") or "", metadata["name"])
+
+
+def item_name(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}"
+
+
+class Mirror(Generic[T]):
+    """`convert` may give None for an object of which only the existence is to be kept.
+
+    The watch lags our own writes, so their replies are put in at once, and the older events that follow are dropped.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        path: str,
+        convert: Callable[[Json], T | None],
+        on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
+        on_state: Callable[[], None] = lambda: None,
+        query: Query | None = None,
+        *,
+        metadata_only: bool = False,
+    ) -> None:
+        self.items: dict[str, T | None] = {}
+        self.error: TiphysError | None = None
+        self._client, self._path, self._query = client, path, query or {}
+        self._convert, self._on_change, self._on_state = convert, on_change, on_state
+        self._accept_list, self._accept_watch = (METADATA_LIST, METADATA) if metadata_only else (JSON, JSON)
+        self._position = ""
+        self._ahead: dict[str, int] = {}  # versions that we wrote and the watch has not reached
+        self._deleted: dict[str, str] = {}  # uids, likewise
+        self._settled = asyncio.Event()  # current, or known to be broken
+        self._hurry = asyncio.Event()
+        self._stopped = False
+
+    @property
+    def is_current(self) -> bool:
+        return self._settled.is_set() and not self.error
+
+    async def current(self) -> None:
+        """Wait until the copy can be trusted, or raise why it cannot."""
+        if isinstance(self.error, Unreachable) and not self._stopped:
+            # The server may be back already, and an outage that is over must not reach a status.
+            self._settled.clear()
+            self._hurry.set()
+        await self._settled.wait()
+        if self.error:
+            raise self.error.with_traceback(None)
+
+    async def run(self) -> None:
+        pause = 0.1
+        try:
+            while True:
+                try:
+                    await self._list()
+                    while True:
+                        await self._watch()
+                        pause = 0.1
+                except TiphysError as error:
+                    self._hurry.clear()
+                    self._settle(error)
+                await asyncio.sleep(0.1)
+                await wait_for_event(self._hurry, pause * random.uniform(0.5, 1))
+                pause = min(pause * 2, _LONGEST_PAUSE)
+        finally:
+            self.stop()
+
+    def stop(self) -> None:
+        """For whoever is waiting; the owner cancels `run`."""
+        self._stopped, self.error = True, Unreachable(f"the watch of {self._path} was stopped")
+        self._settled.set()
+
+    def put(self, body: Json) -> None:
+        """Take in the reply to a write or a read."""
+        name, version = name_of(body), _number(body["metadata"]["resourceVersion"])
+        if self._deleted.get(name) == body["metadata"].get("uid", ""):
+            return
+        if version > max(_number(self._position), self._ahead.get(name, 0)):
+            self._ahead[name] = version
+        elif self.items.get(name, True) is not None:
+            return
+        self._set(name, self._convert(body))
+
+    def drop(self, name: str, uid: str) -> None:
+        """Take in that we deleted the object that is held under `name`."""
+        self._deleted[name] = uid
+        self._remove(name)
+
+    async def _list(self) -> None:
+        self._ahead.clear()
+        self._deleted.clear()
+        listed: dict[str, T | None] = {}
+        async for page in self._client.pages(self._path, self._query, self._accept_list):
+            listed.update((name_of(item), self._convert(item)) for item in items_of(page))
+            position = page["metadata"]["resourceVersion"]
+        self._position = position
+        self._ahead = {name: version for name, version in self._ahead.items() if version > _number(position)}
+        newer = self._ahead.keys() | self._deleted.keys()
+        for name in self.items.keys() - listed.keys() - newer:
+            self._remove(name)
+        for name in listed.keys() - newer:
+            self._set(name, listed[name])
+
+    async def _watch(self) -> None:
+        seconds = random.randint(*_WATCH_SECONDS)
+        query = {**self._query, "watch": "1", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+        query["resourceVersion"] = self._position
+        began = asyncio.get_running_loop().time()
+        async with self._client.stream(self._path, query, self._accept_watch, seconds + 15) as lines:
+            self._settle(None)
+            async for line in lines:
+                self._take(_parse_event(line))
+        if asyncio.get_running_loop().time() - began < 1:
+            raise Unreachable("the server closed the watch at once")
+
+    def _take(self, event: Json) -> None:
+        body = event["object"]
+        if event["type"] == "ERROR":
+            error = error_from(body)
+            raise Unreachable(str(error)) if isinstance(error, ApiError) and error.status == 410 else error
+        self._position = body["metadata"]["resourceVersion"]
+        if event["type"] == "BOOKMARK":
+            return
+        name, is_gone = name_of(body), event["type"] == "DELETED"
+        is_known_gone = self._deleted.get(name) == body["metadata"].get("uid", "")
+        if is_known_gone and is_gone:
+            del self._deleted[name]
+        ahead = self._ahead.get(name, 0)
+        if _number(self._position) < ahead:
+            return
+        self._ahead.pop(name, None)
+        if is_gone:
+            self._remove(name)
+        elif not is_known_gone and not (ahead and _number(self._position) == ahead):
+            self._set(name, self._convert(body))
+
+    def _set(self, name: str, value: T | None) -> None:
+        old, self.items[name] = self.items.get(name), value
+        if old != value:
+            self._on_change(old, value)
+
+    def _remove(self, name: str) -> None:
+        if (old := self.items.pop(name, None)) is not None:
+            self._on_change(old, None)
+
+    def _settle(self, error: TiphysError | None) -> None:
+        changed = str(error) != str(self.error)
+        self.error = error
+        self._settled.set()
+        if changed:
+            self._on_state()
+
+
+def _parse_event(line: bytes) -> Json:
+    try:
+        event: Json = unpack(line)
+    except ValueError:
+        raise KindUnavailable("the server sent a watch event that is not JSON") from None
+    return event
+
+
+def _number(version: str) -> int:
+    """Versions count up in every server backed by etcd. With any other, we simply wait for the watch."""
+    return int(version) if version.isdecimal() else 0

@@ -1,0 +1,138 @@
+"""Writing an app's objects: server-side apply, and one fallback for what it refuses."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tiphys.engine.ownership import APPLIER, entries_of, gathered, is_written_by_us
+from tiphys.engine.update import for_live, plain_update
+from tiphys.kube.client import APPLY_PATCH, JSON, JSON_PATCH, Client
+from tiphys.kube.discovery import Discovery
+from tiphys.kube.errors import ApiError, NotFound
+from tiphys.model.directives import HOOK_FINALIZER
+from tiphys.model.live import LiveObject
+from tiphys.model.masking import mask_text, secret_values
+from tiphys.model.objects import ApiKind, Json, ResourceKey, dig
+
+MANAGER = "tiphys"  # for all that is not a manifest
+
+# How server-side apply words a body that does not fit the schema: unknown fields, repeated list keys, wrong types.
+_SCHEMA_REFUSALS = (
+    "typed patch object",
+    "typed live object",
+    "to smd typed",
+    "failed to merge config",
+    "duplicate entries",
+)
+
+
+class Written(NamedTuple):
+    body: Json
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Writer:
+    client: Client
+    discovery: Discovery
+    dry_run: bool = False
+    warns: bool = True  # of unknown fields
+
+    async def apply(self, desired: Json, live: Json | None) -> Written:
+        """Raises Conflict if the object is no longer `live`."""
+        with _masking(desired, live):
+            try:
+                return await self._apply(desired, live)
+            except ApiError as refusal:
+                is_schema = any(words in str(refusal) for words in _SCHEMA_REFUSALS)
+                if not is_schema and not (live and refusal.status == 422):
+                    raise
+                if live:
+                    written = await self._send("PUT", plain_update(desired, live, refusal.fields))
+                else:
+                    written = await self._send("POST", desired)
+                note = f"written whole, since server-side apply refused it: {refusal}"
+                warnings = written.warnings or ((note,) if self.warns else ())
+                return Written(written.body, tuple(mask_text(text, _secrets(desired, live)) for text in warnings))
+
+    async def update(self, desired: Json, live: Json) -> Written:
+        """The fallback of `apply`, asked for directly."""
+        with _masking(desired, live):
+            return await self._send("PUT", plain_update(desired, live))
+
+    async def create(self, desired: Json) -> Written:
+        with _masking(desired, None):
+            return await self._send("POST", desired)
+
+    async def replace(self, desired: Json, live: Json) -> Written:
+        body = for_live(desired, live)
+        body["metadata"]["managedFields"] = gathered(live, "Update")
+        if finalizers := dig(live, "metadata", "finalizers"):
+            body["metadata"].setdefault("finalizers", finalizers)
+        if "status" in live:  # an Application's would be lost, having no subresource
+            body["status"] = live["status"]
+        with _masking(desired, live):
+            return await self._send("PUT", body)
+
+    async def delete(self, live: LiveObject, propagation: str, *, if_unchanged: bool = True) -> Json | None:
+        """The object, if it is still there for now. Raises Conflict if it is no longer `live`."""
+        preconditions = {"uid": live.uid} | ({"resourceVersion": live.version} if if_unchanged else {})
+        options = {"propagationPolicy": propagation, "preconditions": preconditions}
+        try:
+            reply = await self.client.request("DELETE", self.discovery.path_of(live.kind, live.key), options)
+        except NotFound:
+            return None
+        return reply.body if dig(reply.body, "metadata", "deletionTimestamp") else None
+
+    async def release(self, hook: LiveObject) -> Json | None:
+        """Take our finalizer off. Gives the object, unless that was the end of it."""
+        kept = [name for name in hook.finalizers if name != HOOK_FINALIZER]
+        try:
+            body = await self._patch_metadata(hook.body, "finalizers", kept)
+        except NotFound:
+            return None
+        is_gone = hook.deleting_since and not kept and not dig(body, "metadata", "deletionGracePeriodSeconds")
+        return None if is_gone else body
+
+    async def _apply(self, desired: Json, live: Json | None) -> Written:
+        if live is None:
+            return await self._send("PATCH", desired)
+        if not self.dry_run and any(map(is_written_by_us, entries_of(live))):
+            # Apply removes only fields that it owns. Take over those written client-side, once it is known to work.
+            await Writer(self.client, self.discovery, dry_run=True)._send("PATCH", for_live(desired, live))
+            moved = await self._patch_metadata(live, "managedFields", gathered(live, "Apply"))
+            live["metadata"] = moved["metadata"]
+        return await self._send("PATCH", for_live(desired, live))
+
+    async def _patch_metadata(self, live: Json, field: str, value: object) -> Json:
+        patch = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": live["metadata"]["resourceVersion"]},
+            {"op": "add", "path": f"/metadata/{field}", "value": value},
+        ]
+        path = self.discovery.path_of(ApiKind.of(live), ResourceKey.of(live))
+        return (await self.client.request("PATCH", path, patch, query={"fieldManager": MANAGER}, media=JSON_PATCH)).body
+
+    async def _send(self, method: str, body: Json) -> Written:
+        key = ResourceKey.of(body)
+        path = self.discovery.require(ApiKind.of(body)).path(key.namespace, "" if method == "POST" else key.name)
+        query = {"fieldManager": APPLIER, "fieldValidation": "Warn" if self.warns else "Ignore"}
+        query |= {"force": "true"} if method == "PATCH" else {}
+        query |= {"dryRun": "All"} if self.dry_run else {}
+        reply = await self.client.request(
+            method, path, body, query=query, media=APPLY_PATCH if method == "PATCH" else JSON
+        )
+        return Written(reply.body, tuple(mask_text(text, secret_values(body)) for text in reply.warnings))
+
+
+def _secrets(desired: Json, live: Json | None) -> list[str]:
+    return [*secret_values(desired), *secret_values(live)]
+
+
+@contextmanager
+def _masking(desired: Json, live: Json | None) -> Iterator[None]:
+    """The server, and admission webhooks, quote what they refuse."""
+    try:
+        yield
+    except ApiError as error:
+        raise type(error)(error.status, mask_text(str(error), _secrets(desired, live)), error.fields) from None
