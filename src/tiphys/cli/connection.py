@@ -1,0 +1,102 @@
+"""The options that say which cluster to talk to."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+from click.shell_completion import CompletionItem
+
+from tiphys.model.errors import TiphysError
+
+if TYPE_CHECKING:
+    from tiphys.kube.access import Access
+    from tiphys.service.session import Session
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class Connection(NamedTuple):
+    kubeconfig: str | None
+    context: str | None
+    namespace: str | None
+
+    def resolve(self) -> tuple["Access", str]:
+        from tiphys.kube.access import find_access
+
+        access = find_access(self.kubeconfig, self.context)
+        return access, self.namespace or access.namespace
+
+    def call(self, action: Callable[["Session"], Awaitable[Any]]) -> Any:
+        from tiphys.host.concurrency import run
+        from tiphys.service.session import open_session
+
+        async def connected() -> Any:
+            async with open_session(*self.resolve()) as session:
+                return await action(session)
+
+        return run(connected())
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """In the order that --help shows them."""
+    return lambda function: functools.reduce(lambda inner, wrap: wrap(inner), reversed(decorators), function)
+
+
+def connection_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Passes a Connection as the first argument."""
+
+    @together(
+        click.option(
+            "--kubeconfig", type=click.Path(), help="[default: $KUBECONFIG, the pod's account, or ~/.kube/config]"
+        ),
+        click.option("--context", "--kube-context", help="The kubeconfig context to use."),
+        click.option(
+            "--namespace",
+            "-n",
+            "--app-namespace",
+            "-N",
+            envvar="TIPHYS_NAMESPACE",
+            help="Where the Applications are.  [default: argocd, or the pod's own]",
+        ),
+    )
+    @functools.wraps(command)
+    def wrapper(kubeconfig: str | None, context: str | None, namespace: str | None, **arguments: Any) -> Any:
+        return command(Connection(kubeconfig, context, namespace), **arguments)
+
+    return wrapper
+
+
+def connected(command: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
+    """Runs an async command with a Session as its first argument. What it returns is the exit code."""
+
+    @connection_options
+    @functools.wraps(command)
+    def wrapper(connection: Connection, **arguments: Any) -> Any:
+        return connection.call(lambda session: command(session, **arguments))
+
+    return wrapper
+
+
+def _complete_app(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
+    from tiphys.service.apps import list_apps
+
+    try:
+        apps = Connection(*map(context.params.get, Connection._fields)).call(list_apps)
+    except TiphysError:
+        return []
+    return [CompletionItem(app.name) for app in apps if app.name.startswith(typed)]
+
+
+def output_option(*forms: str) -> Decorator:
+    return click.option("--output", "-o", type=click.Choice(forms), default=forms[0], show_default=True)
+
+
+app_argument = click.argument("name", metavar="APP", shell_complete=_complete_app)
+apps_argument = click.argument("names", metavar="[APP]...", nargs=-1, shell_complete=_complete_app)
+selector_option = click.option("--selector", "-l", default="", help="Choose apps by label, as in kubectl.")
+timeout_option = click.option("--timeout", type=click.IntRange(0), default=0, help="Give up after this many seconds.")
+refresh_options = together(
+    click.option("--refresh", is_flag=True, help="Have the controller look at Git first."),
+    click.option("--hard-refresh", is_flag=True, help="The same, and have it render again."),
+)

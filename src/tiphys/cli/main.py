@@ -1,0 +1,63 @@
+"""The entry point: commands, and how errors leave the program."""
+
+import os
+import sys
+
+import click
+
+from tiphys.cli import app_change, app_read, app_sync, run
+from tiphys.cli.text import printable
+from tiphys.model.errors import TiphysError
+
+# The exit codes of the argocd client.
+USAGE_ERROR, ERROR, INTERRUPTED = 1, 20, 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="tiphys")
+def tiphys() -> None:
+    """Keep a Kubernetes cluster equal to Git, with Argo CD's objects.
+
+    New here? `tiphys sandbox` starts a local cluster with an example.
+    """
+
+
+@tiphys.group()
+def app() -> None:
+    """Manage Applications, straight against a kubeconfig."""
+
+
+@tiphys.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a shell's completion script: source <(tiphys completion bash)"""
+    from click.shell_completion import get_completion_class
+
+    script = get_completion_class(shell)
+    assert script
+    click.echo(script(tiphys, {}, "tiphys", "_TIPHYS_COMPLETE").source())
+
+
+for command in run.COMMANDS:
+    tiphys.add_command(command)
+for command in (*app_read.COMMANDS, *app_change.COMMANDS, *app_sync.COMMANDS):
+    app.add_command(command)
+
+
+def main() -> None:
+    try:
+        code = tiphys.main(prog_name="tiphys", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        code = USAGE_ERROR
+    except TiphysError as error:
+        click.echo(f"{click.style('Error:', fg='red')} {printable(str(error), lines=True)}", err=True)
+        code = ERROR
+    except (click.Abort, KeyboardInterrupt):
+        code = INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as head, has had enough. This keeps Python from complaining again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 0
+    sys.exit(code if isinstance(code, int) else 0)

@@ -1,0 +1,71 @@
+"""The commands that keep running: serve and sandbox."""
+
+import logging
+import time
+
+import click
+
+from tiphys.cli.connection import Connection, connection_options
+from tiphys.cli.text import printable
+
+
+class _LogFormat(logging.Formatter):
+    converter = staticmethod(time.gmtime)
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+
+def _log_to_stderr(level: str, layout: str = "%(asctime)s %(levelname)s %(message)s") -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_LogFormat(layout, "%Y-%m-%dT%H:%M:%SZ"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("tiphys").setLevel(level.upper())
+
+
+@click.command()
+@click.option(
+    "--listen",
+    default="127.0.0.1:8080",
+    show_default=True,
+    metavar="HOST:PORT",
+    help="For the webhook, /healthz and /readyz. In a pod, use :8080.",
+)
+@click.option("--plaintext", is_flag=True, help="Listen without TLS.")
+@click.option(
+    "--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info", show_default=True
+)
+@connection_options
+def serve(connection: Connection, listen: str, plaintext: bool, log_level: str) -> None:
+    """Run the controller."""
+    from tiphys.host.concurrency import run, until_signalled
+    from tiphys.server.listener import bind
+    from tiphys.server.serve import serve
+
+    _log_to_stderr(log_level)
+    access, namespace = connection.resolve()
+    run(until_signalled(serve(access, namespace, bind(listen), plaintext=plaintext)))
+
+
+@click.command()
+@click.option("--repo", metavar="URL", help="Deploy this repository, by URL or folder, in place of the example.")
+@click.option("--path", metavar="DIR", help="The folder in --repo to deploy.  [default: .]")
+@click.option("--revision", help="The branch, tag or commit of --repo.  [default: HEAD]")
+@click.option("--check", is_flag=True, help="Exit as soon as everything is Synced and Healthy; non-zero if it is not.")
+@click.option("--timeout", type=click.IntRange(1), default=180, show_default=True, help="Seconds that --check waits.")
+def sandbox(repo: str | None, path: str | None, revision: str | None, check: bool, timeout: int) -> None:
+    """Start a local control plane with a simulated node, and deploy to it."""
+    if (path or revision) and not repo:
+        raise click.UsageError("--path and --revision need --repo")
+    from tiphys.cli.sandbox_view import SandboxView
+    from tiphys.host.concurrency import run, until_signalled
+    from tiphys.sandbox.sandbox import OwnSource, run_sandbox
+
+    _log_to_stderr("error")
+    source = OwnSource(repo, path or ".", revision or "HEAD") if repo else None
+    passed = run(until_signalled(run_sandbox(source, SandboxView(), timeout if check else None)))
+    if check and not passed:
+        raise click.Abort
+
+
+COMMANDS = (serve, sandbox)

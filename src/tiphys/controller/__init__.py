@@ -1,0 +1,1 @@
+"""When to act: the queue, the reconcile loop, operations and deletion."""

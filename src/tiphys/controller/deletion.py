@@ -1,0 +1,76 @@
+"""Taking an Application apart, for as long as there is something to do right now."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+
+from tiphys.controller.comparer import Comparer, Subject
+from tiphys.controller.executor import Executor
+from tiphys.controller.record import Overtaken, Record
+from tiphys.engine.status import with_conditions
+from tiphys.engine.support import reasons_to_keep_out
+from tiphys.engine.targets import Condition, Desired
+from tiphys.engine.teardown import HOOK_STAGES, OUR_FINALIZERS, Teardown, next_hook_phase, teardown_step
+from tiphys.host.concurrency import map_concurrently
+from tiphys.kube.errors import ApiError, Conflict, KindUnavailable
+from tiphys.model.errors import InvalidSpec
+from tiphys.model.live import LiveObject
+
+_RETRY_SECONDS = 10
+
+
+@dataclass
+class Deleter:
+    record: Record
+    subject: Subject
+    comparer: Comparer
+    executor: Executor
+
+    async def advance(self) -> float | None:
+        """Gives the time to look again, if no watch will tell."""
+        try:
+            while any(name in OUR_FINALIZERS for name in self.record.app.finalizers):
+                teardown = await self._next_step()
+                await self._carry_out(teardown)
+                if not teardown.finished:
+                    # While a failed hook is being retried, its failure stays on show.
+                    if teardown.problem or not next_hook_phase(self.record.app):
+                        await self._report(teardown.problem)
+                    return teardown.wake_at
+        except (ApiError, KindUnavailable, InvalidSpec) as error:
+            await self._report(str(error))
+            return time.time() + _RETRY_SECONDS
+        return None
+
+    async def _next_step(self) -> Teardown:
+        app, subject = self.record.app, self.subject
+        if reasons := reasons_to_keep_out(app, subject.project, subject.settings):
+            raise InvalidSpec(f"{reasons[0]}. To delete the app and leave its resources, remove its finalizers")
+        desired = await self._render(phase) if (phase := next_hook_phase(app)) else None
+        return teardown_step(app, desired, await self.comparer.view(app, desired), time.time())
+
+    async def _render(self, phase: str) -> Desired:
+        rendered = await self.comparer.render(self.subject)
+        if not rendered.desired:
+            way_out = f"to skip them, remove the finalizer {HOOK_STAGES[phase]}"
+            raise InvalidSpec(f"the {phase} hooks cannot be read ({rendered.errors[0]}); {way_out}")
+        return rendered.desired
+
+    async def _carry_out(self, teardown: Teardown) -> None:
+        async def delete(live: LiveObject) -> None:
+            with contextlib.suppress(Conflict):  # the change wakes us, and we look again at whose it is
+                await self.executor.delete(live, teardown.propagation)
+
+        await map_concurrently(self.executor.release, teardown.release)
+        await map_concurrently(delete, teardown.delete)
+        await map_concurrently(self.executor.create_hook, teardown.create)
+        if teardown.finished:
+            kept = [name for name in self.record.app.finalizers if name not in teardown.finished]
+            await self.record.save({}, {("metadata", "finalizers"): kept})
+            if not kept:
+                raise Overtaken  # it is gone, whatever the reply shows
+
+    async def _report(self, problem: str) -> None:
+        conditions = [Condition("DeletionError", problem)] if problem else []
+        rows = with_conditions(self.record.app, conditions, time.time(), replacing=("DeletionError",))
+        await self.record.save({"conditions": rows or None}, refreshed=True)

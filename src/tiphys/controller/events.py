@@ -1,0 +1,92 @@
+"""Kubernetes Events about Applications. They are sent one by one in the background, and never delay a sync."""
+
+import asyncio
+import contextlib
+import logging
+import time
+
+from tiphys.kube.client import Client
+from tiphys.kube.discovery import EVENTS
+from tiphys.model.application import API_VERSION, Application
+from tiphys.model.errors import TiphysError
+from tiphys.model.limits import shorten
+from tiphys.model.masking import mask_text
+from tiphys.model.objects import Json, dig
+from tiphys.model.operation import IN_PROGRESS, SUCCEEDED
+from tiphys.model.times import format_time
+
+log = logging.getLogger(__name__)
+
+_MOST_WAITING = 20_000
+
+
+class Events:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MOST_WAITING)
+
+    def emit(self, app: Application, reason: str, message: str, *, warning: bool = False) -> None:
+        message = shorten(mask_text(message), 1000)
+        log.log(logging.WARNING if warning else logging.INFO, "%s: %s", app.name, message)
+        namespace, moment = app.key.namespace, format_time(time.time())
+        about = {
+            "apiVersion": API_VERSION,
+            "kind": "Application",
+            "namespace": namespace,
+            "name": app.name,
+            "uid": app.uid,
+        }
+        event = {
+            "metadata": {"name": f"{app.name[:230].rstrip('.-')}.{time.time_ns():x}", "namespace": namespace},
+            "involvedObject": about,
+            "source": {"component": "tiphys"},
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message,
+            "count": 1,
+            "firstTimestamp": moment,
+            "lastTimestamp": moment,
+        }
+        with contextlib.suppress(asyncio.QueueFull):
+            self._waiting.put_nowait(event)
+
+    def emit_changes(self, before: Application, after: Application) -> None:
+        """Tell what one write of ours changed."""
+        old, new = before.operation_state, after.operation_state
+        was_running = old.get("phase") in IN_PROGRESS
+        if new != old and not was_running:
+            self.emit(after, "OperationStarted", _describe_start(new))
+        for part in ("sync", "health"):
+            was, now = before.text("status", part, "status"), after.text("status", part, "status")
+            if was != now:
+                self.emit(after, "ResourceUpdated", f"Updated {part} status: {was or 'none'} -> {now}")
+        if new != old and new.get("phase") not in IN_PROGRESS:
+            self.emit(after, "OperationCompleted", _describe_end(new), warning=new.get("phase") != SUCCEEDED)
+        known = {(row.get("type"), row.get("message")) for row in before.conditions}
+        for row in after.conditions:
+            if (row["type"], row["message"]) not in known and row["type"].endswith("Error"):
+                self.emit(after, row["type"], row["message"], warning=True)
+
+    async def run(self) -> None:
+        while True:
+            event = await self._waiting.get()
+            try:
+                await self._client.request("POST", EVENTS.path(event["metadata"]["namespace"]), event)
+            except TiphysError as error:
+                log.debug("an event was not recorded: %s", error)
+
+
+def _describe_start(state: Json) -> str:
+    revision = (
+        dig(state, "syncResult", "revision") or dig(state, "operation", "sync", "revision") or "the latest commit"
+    )
+    if dig(state, "operation", "initiatedBy", "automated"):
+        return f"Initiated automated sync to {revision}"
+    return f"{dig(state, 'operation', 'initiatedBy', 'username') or 'Someone'} initiated sync to {revision}"
+
+
+def _describe_end(state: Json) -> str:
+    what = "Partial sync operation" if dig(state, "operation", "sync", "resources") else "Sync operation"
+    revision = dig(state, "syncResult", "revision")
+    outcome = "succeeded" if state.get("phase") == SUCCEEDED else f"failed: {state.get('message')}"
+    return f"{what} to {revision} {outcome}" if revision else f"{what} {outcome}"

@@ -1,0 +1,201 @@
+"""Carrying out the engine's actions on the cluster."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from dataclasses import replace
+from typing import assert_never
+
+from tiphys.controller.comparer import Subject, World
+from tiphys.controller.verdicts import Verdicts
+from tiphys.engine import hooks
+from tiphys.engine.actions import Action, Apply, Check, Prune, Release, Remove, StartHook
+from tiphys.engine.ignore import Ignored
+from tiphys.engine.plan import Role, Task
+from tiphys.engine.progress import APPLIED, PRUNED, REFUSED, Result
+from tiphys.engine.targets import Target
+from tiphys.host.concurrency import map_concurrently
+from tiphys.kube.cache import ClusterCache
+from tiphys.kube.errors import AlreadyExists, ApiError, Conflict
+from tiphys.kube.writes import Writer, Written
+from tiphys.model.directives import HOOK_FINALIZER
+from tiphys.model.live import LiveObject
+from tiphys.model.objects import CRD, NAMESPACE, Json
+from tiphys.model.operation import FAILED, RUNNING, SUCCEEDED
+
+_PROPAGATIONS = {"background": "Background", "orphan": "Orphan"}
+# Discovery trails a CRD's Established condition by a moment.
+_DISCOVERY_PAUSES = (0, 0.05, 0.2, 0.5, 1, 2)
+
+
+class Executor:
+    """An action that finds its object changed only brings the cache up to date; the next step decides anew."""
+
+    def __init__(self, world: World, cache: ClusterCache, verdicts: Verdicts, subject: Subject) -> None:
+        self.results: list[Result] = []  # kept here, so that an error in one action does not lose those of the others
+        self._world, self._cache, self._verdicts, self._subject = world, cache, verdicts, subject
+        self._writer = Writer(world.client, world.discovery)
+
+    async def run(self, actions: Sequence[Action]) -> None:
+        writes = [action.task for action in actions if isinstance(action, Apply | StartHook)]
+        if await self._discovers_new_kinds(writes):
+            return
+        await map_concurrently(self._run_one, actions)
+
+    async def delete(self, live: LiveObject, propagation: str, *, if_unchanged: bool = True) -> None:
+        if HOOK_FINALIZER in live.finalizers:
+            await self.release(live)
+            if_unchanged = False
+        self._note(live, await self._writer.delete(live, propagation, if_unchanged=if_unchanged))
+
+    async def release(self, hook: LiveObject) -> None:
+        for _ in range(5):
+            try:
+                return self._note(hook, await self._writer.release(hook))
+            except Conflict:
+                newer = await self._cache.reload(hook.kind, hook.key)
+                if not newer or newer.uid != hook.uid or HOOK_FINALIZER not in newer.finalizers:
+                    return None
+                hook = newer
+        raise Conflict(409, f"{hook.key} keeps changing")
+
+    async def create_hook(self, hook: Target) -> tuple[str, ...]:
+        """Gives the server's warnings."""
+        try:
+            written = await self._writer.create(_held(hook.body))
+        except AlreadyExists:
+            await self._cache.reload(hook.kind, hook.key)
+            return ()
+        self._cache.note(written.body)
+        return written.warnings
+
+    async def _discovers_new_kinds(self, tasks: list[Task]) -> bool:
+        """If so, the plan must be made again: scopes and existing objects are only now known."""
+        discovery = self._world.discovery
+        unknown = {task.kind for task in tasks}.difference(discovery.served)
+        for pause in _DISCOVERY_PAUSES if unknown else ():
+            await asyncio.sleep(pause)
+            await discovery.refresh()
+            if not unknown.isdisjoint(discovery.served):
+                return True
+        return False
+
+    async def _run_one(self, action: Action) -> None:
+        if isinstance(action, Release):
+            return await self.release(action.live)
+        try:
+            if result := await self._perform(action):
+                self.results.append(result)
+        except (Conflict, AlreadyExists):
+            subject = action.live or action.task
+            assert subject
+            await self._cache.reload(subject.kind, subject.key)
+        except ApiError as error:
+            if not action.task:
+                raise
+            self.results.append(Result.of(action.task, REFUSED, FAILED, str(error)))
+        return None
+
+    def _perform(self, action: Apply | Check | StartHook | Prune | Remove) -> Awaitable[Result | None]:
+        match action:
+            case Apply(task, live):
+                return self._apply(task, live)
+            case Check(task, live):
+                return self._check(task, live)
+            case StartHook(task, live):
+                return self._start_hook(task, live)
+            case Prune(task, live):
+                return self._prune(task, live)
+            case Remove(live):
+                return self.delete(live, "Background", if_unchanged=False)
+            case _:
+                assert_never(action)
+
+    async def _apply(self, task: Task, live: LiveObject | None) -> Result | None:
+        assert task.target
+        written = await self._write(task, live, self._writer_for(task))
+        if not written:
+            assert live
+            await self.delete(live, "Background")
+            return None
+        self._cache.note(written.body)
+        self._verdicts.note_written(task.target, written.body, self._subject.ignore_rules)
+        return Result.of(task, APPLIED, RUNNING, _describe("configured" if live else "created", written.warnings))
+
+    async def _check(self, task: Task, live: LiveObject | None) -> Result:
+        assert task.target
+        writer = replace(self._writer_for(task), dry_run=True)
+        if task.kind not in self._world.discovery.served:
+            return Result.of(
+                task, APPLIED, SUCCEEDED, f"not checked: the cluster does not serve {task.kind} yet (dry run)"
+            )
+        if task.role is Role.HOOK and hooks.is_recreated(task):
+            verb, warnings = "created", await _check_create(writer, task.target.body)
+        elif written := await self._write(task, live, writer):
+            verb, warnings = "configured" if live else "created", written.warnings
+        else:
+            verb, warnings = "replaced", ()
+        return Result.of(task, APPLIED, SUCCEEDED, _describe(f"{verb} (dry run)", warnings))
+
+    async def _write(self, task: Task, found: LiveObject | None, writer: Writer) -> Written | None:
+        """None if the object must be deleted first. By then the server has accepted the one that will follow it."""
+        assert task.target
+        desired, replaces = task.target.body, task.options.enabled("Replace")
+        if not found:
+            return await writer.apply(desired, None)
+        live = found.body
+        if task.options.enabled("RespectIgnoreDifferences"):
+            desired = Ignored.for_resource(task.key, self._subject.ignore_rules).kept_as_live(desired, live)
+        # Deleting a namespace or a CRD would take everything in it along.
+        forces = task.options.enabled("Force") and task.key.group_kind not in (NAMESPACE, CRD)
+        if not (forces and replaces):
+            try:
+                return await (writer.replace if replaces else writer.apply)(desired, live)
+            except ApiError as error:
+                if not forces or error.status != 422:
+                    raise
+        await _check_create(replace(writer, dry_run=True), task.target.body)
+        return None
+
+    async def _start_hook(self, task: Task, live: LiveObject | None) -> Result:
+        assert task.target
+        if not live:
+            return Result.of(task, APPLIED, RUNNING, _describe("created", await self.create_hook(task.target)))
+        if hooks.is_recreated(task):
+            return Result.of(task, APPLIED, RUNNING, "created")  # by us, just before a crash
+        self._cache.note((await self._writer_for(task).apply(_held(task.target.body), live.body)).body)
+        return Result.of(task, APPLIED, RUNNING, "reused; the delete policy BeforeHookCreation would run it anew")
+
+    async def _prune(self, task: Task, live: LiveObject) -> Result:
+        if not live.deleting_since:
+            await self.delete(live, _PROPAGATIONS.get(task.options.value("PrunePropagationPolicy"), "Foreground"))
+        return Result.of(task, PRUNED, SUCCEEDED, "pruned")
+
+    def _writer_for(self, task: Task) -> Writer:
+        return replace(self._writer, warns=task.options.value("Validate") != "false")
+
+    def _note(self, before: LiveObject, after: Json | None) -> None:
+        if after:
+            self._cache.note(after)
+        else:
+            self._cache.note_gone(before)
+
+
+async def _check_create(dry_runs: Writer, body: Json) -> tuple[str, ...]:
+    try:
+        return (await dry_runs.create(body)).warnings
+    except ApiError as error:
+        # These clash with the very object that is about to make room.
+        if isinstance(error, AlreadyExists) or "already allocated" in str(error) or "exceeded quota" in str(error):
+            return ()
+        raise
+
+
+def _held(hook: Json) -> Json:
+    """With our finalizer, a hook cannot vanish before its result is saved."""
+    finalizers = hook["metadata"].get("finalizers")
+    hook["metadata"]["finalizers"] = [*(finalizers if isinstance(finalizers, list) else ()), HOOK_FINALIZER]
+    return hook
+
+
+def _describe(verb: str, warnings: Sequence[str]) -> str:
+    return "; ".join([verb, *(f"warning: {warning}" for warning in warnings)])

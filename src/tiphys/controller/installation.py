@@ -1,0 +1,125 @@
+"""The objects in our own namespace: Applications, projects and settings."""
+
+import asyncio
+import base64
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from tiphys.kube.applications import Applications, application_from
+from tiphys.kube.client import Client
+from tiphys.kube.discovery import APPLICATIONS, CONFIG_MAPS, PROJECTS, SECRETS
+from tiphys.kube.errors import NotFound
+from tiphys.kube.mirror import Mirror, item_name
+from tiphys.model.application import Application
+from tiphys.model.errors import InvalidSpec
+from tiphys.model.objects import Json, dig
+from tiphys.model.settings import SECRET_NAME, SETTINGS_NAME, Settings
+
+log = logging.getLogger(__name__)
+
+_DEFAULTS = Settings()
+
+
+class Installation:
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        on_app: Callable[[Application | None, Application | None], None],
+        on_settings: Callable[[], None],
+    ) -> None:
+        self.api = Applications(client, namespace)
+        self._client, self._namespace = client, namespace
+        self._reported = ""
+
+        def changed(*_: object) -> None:
+            on_settings()
+
+        def mirror(
+            path: str, convert: Callable[[Json], Any], on_change: Callable[..., None], name: str = ""
+        ) -> Mirror[Any]:
+            query = {"fieldSelector": f"metadata.name={name}"} if name else {}
+            return Mirror(client, path, convert, on_change, self._report, query)
+
+        self.apps: Mirror[Application] = mirror(APPLICATIONS.path(namespace), application_from, on_app)
+        self._projects: Mirror[Json] = mirror(
+            PROJECTS.path(namespace), lambda body: {"spec": body.get("spec")}, changed
+        )
+        self._settings: Mirror[Settings] = mirror(
+            CONFIG_MAPS.path(namespace), lambda body: Settings.parse(body.get("data") or {}), changed, SETTINGS_NAME
+        )
+        self._secret: Mirror[dict[str, bytes]] = mirror(
+            SECRETS.path(namespace), _secret_data, lambda *_: None, SECRET_NAME
+        )
+        self._essential: dict[str, Mirror[Any]] = {
+            "Applications": self.apps,
+            "AppProjects": self._projects,
+            SETTINGS_NAME: self._settings,
+        }
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as watches:
+            for mirror in (*self._essential.values(), self._secret):
+                watches.create_task(mirror.run())
+
+    async def current(self) -> None:
+        for mirror in self._essential.values():
+            await mirror.current()
+
+    @property
+    def problem(self) -> str:
+        """Why nothing can be reconciled, or an empty text."""
+        for name, mirror in self._essential.items():
+            if isinstance(mirror.error, NotFound):
+                return f"cannot read {name}: its CRD is not installed"
+            if not mirror.is_current:
+                return f"cannot read {name} in the namespace {self._namespace}: {mirror.error or 'still listing'}"
+        return ""
+
+    @property
+    def settings(self) -> Settings:
+        return self._settings.items.get(item_name(self._namespace, SETTINGS_NAME)) or _DEFAULTS
+
+    def app(self, name: str) -> Application | None:
+        return self.apps.items.get(item_name(self._namespace, name))
+
+    def all_apps(self) -> list[Application]:
+        return list(filter(None, self.apps.items.values()))
+
+    def project(self, name: str) -> Json | None:
+        return self._projects.items.get(item_name(self._namespace, name))
+
+    def note(self, app: Application) -> None:
+        """Take in the reply to a write of ours."""
+        self.apps.put(app.body)
+
+    async def secret_values(self, *keys: str) -> dict[str, bytes]:
+        """Those of `keys` that argocd-secret sets. A value `$name:key` stands for that key of another Secret."""
+        await self._secret.current()
+        data = self._secret.items.get(item_name(self._namespace, SECRET_NAME)) or {}
+        return {key: await self._follow(key, data) for key in keys if data.get(key)}
+
+    async def _follow(self, key: str, data: dict[str, bytes]) -> bytes:
+        value = data[key]
+        if not value.startswith(b"$"):
+            return value
+        name, separator, other_key = value[1:].decode(errors="replace").strip().partition(":")
+        if not separator:
+            return data.get(name, value)
+        other = await self._client.find(SECRETS.path(self._namespace, name)) if name else None
+        if not other or not (found := _secret_data(other).get(other_key)):
+            raise InvalidSpec(f"{key} in {SECRET_NAME} refers to a Secret or a key that does not exist")
+        return found
+
+    def _report(self) -> None:
+        is_broken = any(mirror.error for mirror in self._essential.values())
+        if is_broken and not self._reported:
+            log.warning("%s", self.problem)
+        elif self._reported and not is_broken:
+            log.info("the cluster can be read again")
+        self._reported = self.problem if is_broken else ""
+
+
+def _secret_data(body: Json) -> dict[str, bytes]:
+    return {key: base64.b64decode(value or "") for key, value in (dig(body, "data") or {}).items()}

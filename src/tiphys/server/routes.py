@@ -1,0 +1,55 @@
+"""What the listener answers. Any other path is 404."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from tiphys.controller.controller import Controller
+from tiphys.model import limits
+from tiphys.model.errors import TiphysError
+from tiphys.server.listener import BodyTooLarge, HttpRequest, Response
+from tiphys.service.webhooks import BadWebhook, receive_webhook
+
+log = logging.getLogger(__name__)
+
+
+async def route(controller: Controller, request: HttpRequest) -> Response:
+    if request.path not in _ROUTES:
+        return Response(404, "not found\n")
+    methods, handle = _ROUTES[request.path]
+    if request.method not in methods:
+        return Response(405, f"use {methods[0]}\n")
+    return await handle(controller, request)
+
+
+async def _alive(controller: Controller, request: HttpRequest) -> Response:
+    return Response(200, "ok\n")
+
+
+async def _ready(controller: Controller, request: HttpRequest) -> Response:
+    problem = controller.installation.problem
+    return Response(503, f"{problem}\n") if problem else Response(200, "ok\n")
+
+
+async def _webhook(controller: Controller, request: HttpRequest) -> Response:
+    try:
+        async with asyncio.timeout(limits.WEBHOOK_SECONDS):
+            await receive_webhook(controller, request.headers, await request.read(limits.WEBHOOK_BYTES))
+    except BodyTooLarge as error:
+        return Response(413, f"{error}\n")
+    except BadWebhook as error:
+        log.info("a webhook was refused: %s", error)
+        return Response(400, f"{error}\n")
+    except TimeoutError:
+        return Response(408, f"the webhook took longer than the limit of {limits.WEBHOOK_SECONDS} s\n")
+    except TiphysError as error:
+        log.warning("a webhook could not be checked: %s", error)
+        return Response(503, "the webhook secret cannot be read; the log of Tiphys says why\n")
+    return Response(200, "ok\n")
+
+
+_ROUTES: dict[str, tuple[tuple[str, ...], Callable[[Controller, HttpRequest], Awaitable[Response]]]] = {
+    "/healthz": (("GET", "HEAD"), _alive),
+    "/readyz": (("GET", "HEAD"), _ready),
+    "/api/webhook": (("POST",), _webhook),
+}
