@@ -1,1 +1,184 @@
-COMMANDS = ()
+"""tiphys app create | set | delete"""
+
+from __future__ import annotations
+
+import sys
+from typing import IO, TYPE_CHECKING, Any
+
+import click
+
+from tiphys.cli.command import command, split_pair
+from tiphys.cli.connection import app_argument, apps_argument, choose_apps, connected, selector_option
+from tiphys.cli.spec_flags import Json, apply_flags, given_flags, spec_options
+from tiphys.cli.text import printable
+from tiphys.model.errors import TiphysError
+
+if TYPE_CHECKING:
+    from tiphys.model.application import Application
+    from tiphys.service.session import Session
+
+_validate_option = click.option("--validate/--no-validate", default=True, help="First check that the source renders.")
+
+
+@command()
+@click.argument("name", metavar="[APP]", required=False)
+@click.option("--file", "-f", type=click.File("rb"), help="Read Applications from this YAML or JSON file; - is stdin.")
+@click.option("--upsert", is_flag=True, help="Replace the spec of an app that exists.")
+@click.option("--label", "-l", "labels", multiple=True, metavar="KEY=VALUE", help="A label for the app.")
+@click.option("--annotations", multiple=True, metavar="KEY=VALUE", help="An annotation for the app.")
+@click.option("--set-finalizer", is_flag=True, help="Have kubectl delete remove the app's resources too.")
+@_validate_option
+@spec_options
+@connected
+async def create(
+    session: Session, name: str | None, file: IO[bytes] | None, upsert: bool, validate: bool, **flags: Any
+) -> None:
+    """Create an application."""
+    from tiphys.service.apps import create_app
+
+    bodies = _read_apps(file, name) if file else [_new_app(name, flags)]
+    for body in bodies:
+        _fill_in(body, session.namespace, flags)
+        await _check(session, body, render=validate)
+    for body in bodies:
+        outcome = await create_app(session, body, upsert=upsert)
+        click.echo(f"application '{printable(body['metadata']['name'])}' {outcome}")
+
+
+@command("set")
+@app_argument
+@_validate_option
+@spec_options
+@connected
+async def set_(session: Session, name: str, validate: bool, **flags: Any) -> None:
+    """Change an application's spec."""
+    from tiphys.model.packed import copy
+    from tiphys.service.apps import edit_app, get_app
+
+    def changed_spec(app: Application) -> Json:
+        spec = copy(app.section("spec"))
+        apply_flags(spec, flags)
+        return spec
+
+    if not (given := given_flags(flags)):
+        raise click.UsageError("give at least one flag to set")
+    app = await get_app(session, name)
+    # Turning automation off must work while Git is down or broken.
+    changes_render = any(flag.path.startswith(("source", "destination", "project")) for flag in given)
+    if changes_render:
+        await _check(session, app.body | {"spec": changed_spec(app)}, render=validate)
+    updated = await edit_app(session, app.name, lambda current: {("spec",): changed_spec(current)})
+    click.echo(f"application '{app.name}' {'unchanged' if updated.body['spec'] == app.body.get('spec') else 'updated'}")
+
+
+@command()
+@apps_argument
+@selector_option
+@click.option("--cascade/--no-cascade", default=True, help="Delete the app's resources too.  [default: cascade]")
+@click.option(
+    "--propagation-policy",
+    "-p",
+    type=click.Choice(["foreground", "background"]),
+    default="foreground",
+    show_default=True,
+)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@click.option("--wait", is_flag=True, help="Return only when the app is gone.")
+@connected
+async def delete(
+    session: Session,
+    names: tuple[str, ...],
+    selector: str,
+    cascade: bool,
+    propagation_policy: str,
+    yes: bool,
+    wait: bool,
+) -> None:
+    """Delete applications, and by default their resources."""
+    from tiphys.cli.waiting import wait_until_gone
+    from tiphys.service.apps import delete_app
+
+    for app in await choose_apps(session, names, selector):
+        if cascade and not yes and sys.stdin.isatty() and not _confirm(app):
+            click.echo(f"application '{app.name}' was kept")
+            continue
+        await delete_app(session, app.name, cascade=cascade, background=propagation_policy == "background")
+        if wait:
+            await wait_until_gone(session, app)
+        click.echo(f"application '{app.name}' deleted")
+
+
+def _confirm(app: Application) -> bool:
+    from tiphys.cli.app_view import print_resources
+    from tiphys.service.tree import listed_resources
+
+    print_resources(listed_resources(app), {})
+    return click.confirm(f"Delete '{app.name}' and its resources?")
+
+
+def _new_app(name: str | None, flags: Json) -> Json:
+    if not name or not flags["repo"] or not flags["path"]:
+        raise click.UsageError("give a name with --repo and --path, or a file with --file")
+    return {"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"name": name}}
+
+
+def _read_apps(file: IO[bytes], name: str | None) -> list[Json]:
+    from tiphys.model import limits
+    from tiphys.model.objects import APPLICATION, ApiKind
+    from tiphys.sources.manifest_files import read_manifest_file
+
+    data = file.read(limits.MANIFEST_BYTES + 1)
+    if len(data) > limits.MANIFEST_BYTES:
+        raise TiphysError(f"{file.name} is larger than the limit of {limits.in_mib(limits.MANIFEST_BYTES)}")
+    manifests = read_manifest_file(data, file.name)
+    if not manifests:
+        raise TiphysError(f"{file.name} holds no Application")
+    for manifest in manifests:
+        body = manifest.body
+        if ApiKind.of(body).group_kind != APPLICATION or not body["metadata"].get("name"):
+            raise TiphysError(f"{manifest.origin}: this is a {body['kind']}, not a named Application")
+        if name and body["metadata"]["name"] != name:
+            raise TiphysError(f"{manifest.origin}: this application is named {body['metadata']['name']}, not {name}")
+    return [manifest.body for manifest in manifests]
+
+
+def _fill_in(body: Json, namespace: str, flags: Json) -> None:
+    from tiphys.engine.normal_form import declarable
+    from tiphys.model.application import CASCADE_FINALIZER, IN_CLUSTER_SERVER
+    from tiphys.model.fields import Fields
+
+    body.pop("status", None)
+    metadata = body["metadata"] = declarable(body)["metadata"]
+    if (metadata.get("namespace") or namespace) != namespace:
+        raise TiphysError(
+            f"{metadata['name']} is for the namespace {metadata['namespace']}; choose that with --namespace"
+        )
+    metadata["namespace"] = namespace
+    for part, flag in (("labels", "--label"), ("annotations", "--annotations")):
+        if flags[part]:
+            metadata[part] = metadata.get(part, {}) | dict(split_pair(text, flag) for text in flags[part])
+    if flags["set_finalizer"]:
+        metadata["finalizers"] = list(dict.fromkeys([*(metadata.get("finalizers") or ()), CASCADE_FINALIZER]))
+    spec = body["spec"] = Fields(body.get("spec"), "spec").raw
+    apply_flags(spec, flags)
+    spec.setdefault("project", "default")
+    destination = spec["destination"] = Fields(spec.get("destination"), "spec.destination").raw
+    if not destination.get("name"):
+        destination.setdefault("server", IN_CLUSTER_SERVER)
+
+
+async def _check(session: Session, body: Json, *, render: bool) -> None:
+    from tiphys.model.application import Application
+    from tiphys.service.apps import list_apps
+    from tiphys.service.comparing import desired_manifests
+
+    if not render:
+        return
+    try:
+        await desired_manifests(session, Application(body))
+    except TiphysError as error:
+        await list_apps(session)  # a cluster that is down, or lacks the CRD, is the plainer cause
+        raise TiphysError(f"{error}\nNothing was changed. To go ahead anyway, add --validate=false.") from None
+
+
+COMMANDS = (create, set_, delete)

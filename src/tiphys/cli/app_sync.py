@@ -1,1 +1,245 @@
-COMMANDS = ()
+"""tiphys app sync | wait | rollback | terminate-op"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tiphys.cli.command import command, duration, split_pair
+from tiphys.cli.connection import (
+    app_argument,
+    apps_argument,
+    choose_apps,
+    connected,
+    output_option,
+    selector_option,
+    timeout_option,
+    together,
+)
+from tiphys.cli.spec_flags import Json
+from tiphys.cli.text import printable
+from tiphys.model.errors import TiphysError
+
+if TYPE_CHECKING:
+    from tiphys.model.application import Application
+    from tiphys.service.session import Session
+
+_SYNC_OPTIONS = {"replace": "Replace", "server_side": "ServerSideApply", "apply_out_of_sync_only": "ApplyOutOfSyncOnly"}
+
+_progress_options = together(timeout_option, output_option("wide", "tree", "tree=detailed", "json", "yaml"))
+_prune_option = click.option("--prune", is_flag=True, help="Delete what is not in Git.")
+_resource_option = click.option(
+    "--resource",
+    "resources",
+    multiple=True,
+    metavar="GROUP:KIND:NAME",
+    help="Only these; * is any, and a leading ! excludes.",
+)
+
+
+@command()
+@apps_argument
+@selector_option
+@click.option("--project", "projects", multiple=True, help="Sync the apps of this project.")
+@_prune_option
+@click.option("--dry-run", is_flag=True, help="Have the server check every write, and change nothing.")
+@click.option("--revision", help="Sync to this branch, tag or commit.")
+@_resource_option
+@click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", help="Only resources with this label.")
+@click.option("--strategy", type=click.Choice(["hook", "apply"]), default="hook", help="apply runs no hooks.")
+@click.option("--force", is_flag=True, help="Delete and recreate what cannot be changed in place.")
+@click.option("--replace", is_flag=True, help="Replace objects whole.")
+@click.option("--server-side", is_flag=True, help="Always so.")
+@click.option("--apply-out-of-sync-only", is_flag=True, help="Do not wait for resources that are in sync.")
+@click.option("--preview-changes", is_flag=True, help="Show the diff, and ask first.")
+@click.option("--assumeYes", "assume_yes", is_flag=True, help="Do not ask.")
+@click.option("--info", multiple=True, metavar="KEY=VALUE", help="A note to keep with the operation.")
+@click.option("--retry-limit", type=int, default=0, help="How often to retry a failed sync.")
+@click.option("--retry-backoff-duration", default="5s", callback=duration, show_default=True)
+@click.option("--retry-backoff-max-duration", default="3m", callback=duration, show_default=True)
+@click.option("--retry-backoff-factor", type=int, default=2, show_default=True)
+@click.option("--retry-refresh", is_flag=True, help="Retry with the latest commit.")
+@click.option("--async", "detach", is_flag=True, help="Start the sync and return.")
+@_progress_options
+@connected
+async def sync(session: Session, names: tuple[str, ...], selector: str, projects: tuple[str, ...], **flags: Any) -> int:
+    """Sync applications, and follow the progress."""
+    from tiphys.service.syncing import start_sync
+
+    worst = 0
+    for app in await choose_apps(session, names, selector, projects):
+        request = await _sync_request(session, app, flags)
+        if flags["preview_changes"] and not await _previewed(session, app, flags):
+            continue
+        start = partial(start_sync, session, app.name, request, _extras(flags))
+        if flags["detach"]:
+            await _show(session, await start(), flags["output"], f"the sync of '{app.name}' has been requested")
+        else:
+            worst = max(worst, await _follow(session, app.name, start, flags["timeout"], flags["output"]))
+    return worst
+
+
+@command()
+@apps_argument
+@selector_option
+@click.option("--sync", "synced", is_flag=True, help="Until Synced.")
+@click.option("--health", is_flag=True, help="Until Healthy.")
+@click.option("--suspended", is_flag=True, help="Until Suspended.")
+@click.option("--degraded", is_flag=True, help="Until Degraded.")
+@click.option("--operation", is_flag=True, help="Until no sync is running.")
+@click.option("--delete", is_flag=True, help="Until the app is gone.")
+@_resource_option
+@_progress_options
+@connected
+async def wait(
+    session: Session, names: tuple[str, ...], selector: str, timeout: int, output: str, **flags: Any
+) -> None:
+    """Wait for applications; by default until Synced, Healthy and idle."""
+    from tiphys.cli.waiting import Goal, Progress, wait_for, wait_until_gone
+
+    if flags["delete"]:
+        found = [await session.applications.find(name.rpartition("/")[2]) for name in names]
+        for doomed in filter(None, found or await choose_apps(session, names, selector)):
+            await wait_until_gone(session, doomed, timeout)
+        return
+    words = {"health": "Healthy", "suspended": "Suspended", "degraded": "Degraded"}
+    healths = tuple(word for flag, word in words.items() if flags[flag])
+    goal = Goal(flags["synced"], healths, flags["operation"], flags["resources"])
+    if not (goal.synced or goal.healths or goal.idle):
+        goal = Goal(True, ("Healthy",), True, goal.resources)
+    for app in await choose_apps(session, names, selector):
+        await _show(session, await wait_for(session, app.name, goal, Progress(quiet=_is_data(output)), timeout), output)
+
+
+@command()
+@app_argument
+@click.argument("entry", metavar="[ID]", type=int, required=False)
+@_prune_option
+@_progress_options
+@connected
+async def rollback(session: Session, name: str, entry: int | None, prune: bool, timeout: int, output: str) -> int:
+    """Return to an entry of the history; by default the one before the last."""
+    from tiphys.service.apps import get_app
+    from tiphys.service.syncing import roll_back
+
+    app = await get_app(session, name)
+    start = partial(roll_back, session, app.name, entry, prune=prune)
+    return await _follow(session, app.name, start, timeout, output, minds_strays=False)
+
+
+@command("terminate-op")
+@app_argument
+@connected
+async def terminate_op(session: Session, name: str) -> None:
+    """Stop the running sync, and delete its running hooks."""
+    from tiphys.service.syncing import terminate_operation
+
+    click.echo(f"Application '{(await terminate_operation(session, name)).name}' operation terminating")
+
+
+async def _sync_request(session: Session, app: Application, flags: Json) -> Json:
+    from tiphys.model.objects import without_empty
+
+    request = {
+        "revision": flags["revision"],
+        "prune": flags["prune"],
+        "dryRun": flags["dry_run"],
+        "resources": await _resources(session, app, flags),
+        "syncOptions": [f"{option}=true" for flag, option in _SYNC_OPTIONS.items() if flags[flag]],
+        "syncStrategy": {flags["strategy"]: without_empty({"force": flags["force"]})},
+    }
+    return without_empty(request)
+
+
+async def _resources(session: Session, app: Application, flags: Json) -> list[Json]:
+    from tiphys.cli.resource_choice import chosen_resources
+    from tiphys.model.objects import ResourceKey, dig, without_empty
+    from tiphys.service.following import refresh_app
+
+    keys = []
+    if flags["resources"]:
+        keys = chosen_resources(await refresh_app(session, app.name, seconds=flags["timeout"]), flags["resources"])
+    if flags["labels"]:
+        from tiphys.service.comparing import desired_manifests
+
+        wanted = dict(split_pair(text, "--label") for text in flags["labels"])
+        bodies = await desired_manifests(session, app, flags["revision"] or "")
+        labelled = [body for body in bodies if wanted.items() <= (dig(body, "metadata", "labels") or {}).items()]
+        if not labelled:
+            raise click.BadParameter(f"no resource of {app.name} has these labels", param_hint="--label")
+        keys += map(ResourceKey.of, labelled)
+    return [without_empty(key._asdict()) for key in keys if key.name]
+
+
+def _extras(flags: Json) -> Json:
+    extras: Json = {}
+    if flags["info"]:
+        extras["info"] = [
+            {"name": name, "value": value} for name, value in (split_pair(text, "--info") for text in flags["info"])
+        ]
+    if flags["retry_limit"]:
+        backoff = {
+            "duration": flags["retry_backoff_duration"],
+            "maxDuration": flags["retry_backoff_max_duration"],
+            "factor": flags["retry_backoff_factor"],
+        }
+        extras["retry"] = {"limit": flags["retry_limit"], "backoff": backoff, "refresh": flags["retry_refresh"]}
+    return extras
+
+
+async def _previewed(session: Session, app: Application, flags: Json) -> bool:
+    from tiphys.cli.app_view import print_difference
+    from tiphys.service.comparing import diff_app
+
+    differences = await diff_app(session, app, flags["revision"] or "")
+    for difference in differences:
+        print_difference(difference)
+    return not differences or flags["assume_yes"] or click.confirm(f"Sync '{app.name}'?")
+
+
+async def _follow(
+    session: Session,
+    name: str,
+    start: Callable[[], Awaitable[Application]],
+    timeout: int,
+    output: str,
+    *,
+    minds_strays: bool = True,
+) -> int:
+    """The exit code: 1 if the sync failed, or left the app OutOfSync for want of --prune."""
+    from tiphys.cli.waiting import Progress, run_operation
+
+    app = await run_operation(session, name, start, Progress(quiet=_is_data(output)), timeout)
+    if not app.operation_state:
+        raise TiphysError(f"the sync of {name} was withdrawn before it began")
+    await _show(session, app, output)
+    request = app.section("status", "operationState", "operation", "sync")
+    strays = sum(row.get("status") == "PruneSkipped" for row in app.sync_results)
+    is_whole = minds_strays and not request.get("resources") and not request.get("dryRun")
+    if (phase := app.operation_state["phase"]) != "Succeeded":
+        problem = f"Operation has completed with phase {phase}: {app.operation_state.get('message')}"
+    elif is_whole and strays and app.text("status", "sync", "status") != "Synced":
+        problem = f"{strays} resources require pruning" + ("" if request.get("prune") else "; sync with --prune")
+    else:
+        return 0
+    click.echo(printable(problem), err=True)
+    return 1
+
+
+async def _show(session: Session, app: Application, output: str, instead: str = "") -> None:
+    from tiphys.cli.app_view import show_app
+
+    if not _is_data(output):
+        click.echo(instead)
+    if _is_data(output) or not instead:
+        await show_app(session, app, output)
+
+
+def _is_data(output: str) -> bool:
+    return output in ("json", "yaml")
+
+
+COMMANDS = (sync, wait, rollback, terminate_op)

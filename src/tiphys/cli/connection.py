@@ -1,7 +1,7 @@
 """The options that say which cluster to talk to."""
 
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -11,6 +11,7 @@ from tiphys.model.errors import TiphysError
 
 if TYPE_CHECKING:
     from tiphys.kube.access import Access
+    from tiphys.model.application import Application
     from tiphys.service.session import Session
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -100,3 +101,18 @@ refresh_options = together(
     click.option("--refresh", is_flag=True, help="Have the controller look at Git first."),
     click.option("--hard-refresh", is_flag=True, help="The same, and have it render again."),
 )
+
+
+async def choose_apps(
+    session: "Session", names: Sequence[str], selector: str, projects: Sequence[str] = ()
+) -> list["Application"]:
+    from tiphys.service.apps import get_app, list_apps
+
+    if bool(names) == bool(selector or projects):
+        raise click.UsageError("either name applications, or choose them with --selector")
+    if names:
+        return [await get_app(session, name) for name in names]
+    apps = [app for app in await list_apps(session, selector) if not projects or app.project in projects]
+    if not apps:
+        raise TiphysError(f"no application matches {selector or ', '.join(projects)}")
+    return apps

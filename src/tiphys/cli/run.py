@@ -59,7 +59,8 @@ def sandbox(repo: str | None, path: str | None, revision: str | None, check: boo
         raise click.UsageError("--path and --revision need --repo")
     from tiphys.cli.sandbox_view import SandboxView
     from tiphys.host.concurrency import run, until_signalled
-    from tiphys.sandbox.sandbox import OwnSource, run_sandbox
+    from tiphys.sandbox.first_apps import OwnSource
+    from tiphys.sandbox.sandbox import run_sandbox
 
     _log_to_stderr("error")
     source = OwnSource(repo, path or ".", revision or "HEAD") if repo else None

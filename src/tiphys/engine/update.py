@@ -42,7 +42,7 @@ def plain_update(desired: Json, live: Json, refused_fields: Iterable[str] = ()) 
         names = names[: next((at for at, step in enumerate(path) if not isinstance(step, str)), len(path))]
         if len(names) > 1 or path in gone:
             _remove(body, names)
-    body = _overlay(body, for_live(desired, live))
+    body.update(_overlay(body, for_live(desired, live)))
     # An update never gives up fields, so those we applied must stop counting as certainly ours.
     body["metadata"]["managedFields"] = gathered(live, "Update")
     if finalizers := dig(live, "metadata", "finalizers"):

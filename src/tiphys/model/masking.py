@@ -9,7 +9,6 @@ from tiphys.model.objects import LAST_APPLIED, Json, annotations_of
 from tiphys.model.packed import copy, pack
 
 MASK = "********"
-CHANGED_MASK = "******** (changed)"
 
 _VALUE_FIELDS = ("data", "stringData")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*:[^/\s]*(?=@)|(?:(?<=http://)|(?<=https://))[^/\s]+(?=@)")
@@ -25,18 +24,14 @@ def holds_secret_value(path: tuple[object, ...]) -> bool:
     return path[0] in _VALUE_FIELDS or LAST_APPLIED in path
 
 
-def mask_object(body: Json, beside: Json | None = None) -> Json:
-    """A Secret with its values hidden. Those that differ from `beside` are marked, so that a diff shows them."""
+def mask_object(body: Json) -> Json:
+    """For output: a Secret with its values hidden, or an Application without the login in its URLs."""
     if not is_secret(body):
-        return body
+        return dict(mask_logins(body)) if body.get("kind") == "Application" else body
     masked: Json = copy(body)
     for field in _VALUE_FIELDS:
-        values, others = masked.get(field), (beside or {}).get(field)
-        if isinstance(values, dict):
-            others = others if isinstance(others, dict) else {}
-            masked[field] = {key: MASK if others.get(key, v) == v else CHANGED_MASK for key, v in values.items()}
-        elif values:
-            masked[field] = MASK
+        if values := masked.get(field):
+            masked[field] = dict.fromkeys(values, MASK) if isinstance(values, dict) else MASK
     if LAST_APPLIED in annotations_of(masked):
         masked["metadata"]["annotations"][LAST_APPLIED] = MASK
     return masked

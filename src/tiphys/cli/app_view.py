@@ -1,0 +1,228 @@
+"""Applications and their resources, as text."""
+
+import difflib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tiphys.cli.text import print_data, print_table, printable, status_word, styled
+from tiphys.engine.changes import ABSENT, Change
+from tiphys.model.application import Application
+from tiphys.model.errors import TiphysError
+from tiphys.model.masking import MASK, mask_logins, mask_text
+from tiphys.model.objects import Json, ResourceKey, dig, maps_at
+from tiphys.model.yaml_text import to_yaml
+from tiphys.service.session import Session
+from tiphys.service.tree import Node, listed_resources, resource_tree
+
+if TYPE_CHECKING:
+    from tiphys.service.comparing import Difference
+
+Drift = Mapping[ResourceKey, Sequence[Change]]
+
+_CHANGES_PER_ROW = 3
+_POLICY_WORDS = {"prune": "prune", "selfHeal": "self-heal", "allowEmpty": "allow-empty"}
+
+
+async def show_app(
+    session: Session, app: Application, form: str, *, operation: bool = False, params: bool = False
+) -> None:
+    if form in ("json", "yaml"):
+        return print_data(mask_logins(app.body), form)
+    _print_fields(_summary(app))
+    if params:
+        rows = [
+            (entry.get("name"), entry.get("value"))
+            for entry in maps_at(app.body, "spec", "source", "helm", "parameters")
+        ]
+        click.echo()
+        print_table(("PARAMETER", "VALUE"), rows)
+    if app.conditions:
+        click.echo()
+        print_table(("CONDITION", "MESSAGE"), ((row.get("type"), row.get("message")) for row in app.conditions))
+    if operation and app.operation_state:
+        click.echo()
+        _print_fields(_operation(app))
+    if app.resources:
+        click.echo()
+        nodes = listed_resources(app) if form == "wide" else await resource_tree(session, app)
+        print_resources(nodes, await drift_of(session, app))
+    return None
+
+
+async def drift_of(session: Session, app: Application) -> Drift:
+    """Status says only that a resource differs. To say how, compare with the commit that it names."""
+    if not any(
+        node.sync == "OutOfSync" and node.health != "Missing" and not node.needs_pruning
+        for node in listed_resources(app)
+    ):
+        return {}
+    from tiphys.service.comparing import diff_app
+
+    try:
+        return {
+            found.key: found.changes for found in await diff_app(session, app, app.text("status", "sync", "revision"))
+        }
+    except TiphysError as error:
+        click.echo(f"The differing fields cannot be shown: {printable(error)}", err=True)
+        return {}
+
+
+def print_apps(apps: Sequence[Application]) -> None:
+    rows = (
+        (
+            app.name,
+            app.text("status", "sync", "status") or "Unknown",
+            app.text("status", "health", "status") or "Unknown",
+            describe_policy(app),
+            app.destination_namespace,
+            app.text("status", "sync", "revision")[:7],
+            mask_text(app.text("spec", "source", "repoURL")),
+            app.text("spec", "source", "path"),
+            app.text("spec", "source", "targetRevision") or "HEAD",
+            ",".join(dict.fromkeys(str(row.get("type")) for row in app.conditions)),
+        )
+        for app in apps
+    )
+    print_table(
+        ("NAME", "STATUS", "HEALTH", "POLICY", "NAMESPACE", "COMMIT", "REPO", "PATH", "TARGET", "CONDITIONS"), rows
+    )
+
+
+def print_resources(nodes: list[Node], drift: Drift) -> None:
+    print_table(("RESOURCE", "NAMESPACE", "STATUS", "HEALTH", "DETAIL"), _rows(nodes, drift, indent=None))
+
+
+def node_as_data(node: Node, drift: Drift) -> Json:
+    return {
+        **node.key._asdict(),
+        "status": node.sync or None,
+        "health": node.health or None,
+        "message": node.message,
+        "hook": node.is_hook,
+        "requiresPruning": node.needs_pruning,
+        "changes": [change_as_data(change) for change in drift.get(node.key, ())],
+        "children": [node_as_data(child, drift) for child in node.children],
+    }
+
+
+def change_as_data(change: Change) -> Json:
+    values = {"live": change.live, "desired": change.desired}
+    return {"path": change.field, "manager": change.manager} | {
+        side: value for side, value in values.items() if value is not ABSENT
+    }
+
+
+def print_difference(difference: "Difference") -> None:
+    key = difference.key
+    note = difference.action + (f", {difference.origin}" if difference.origin else "")
+    click.echo(styled(printable(f"===== {key.group}/{key.kind} {key.namespace}/{key.name} ====== ({note})"), bold=True))
+    if difference.body:
+        sign = "+" if difference.action == "create" else "-"
+        _print_diff_lines([sign + line for line in to_yaml(difference.body).splitlines()])
+    for change in difference.changes:
+        writer = f" (written by {change.manager})" if change.manager else ""
+        click.echo(styled(printable(f"@@ {change.field}{writer}"), fg="cyan"))
+        live, desired = (_as_lines(change, value) for value in (change.live, change.desired))
+        if change.live == change.desired == MASK:
+            _print_diff_lines([f"-{live[0]}", f"+{desired[0]}"])
+        else:
+            _print_diff_lines(list(difflib.unified_diff(live, desired, lineterm=""))[3:])
+    click.echo()
+
+
+def describe_policy(app: Application) -> str:
+    automated = dig(app.body, "spec", "syncPolicy", "automated")
+    if not isinstance(automated, dict) or automated.get("enabled") is False:
+        return "manual"
+    return ",".join(["auto", *(word for field, word in _POLICY_WORDS.items() if automated.get(field))])
+
+
+def describe_initiator(holder: object) -> str:
+    return (
+        "automation" if dig(holder, "initiatedBy", "automated") else str(dig(holder, "initiatedBy", "username") or "")
+    )
+
+
+def age(moment: float) -> str:
+    seconds = max(0, int(time.time() - moment))
+    units = ((86400, "d"), (3600, "h"), (60, "m"))
+    size, unit = next((step for step in units if seconds >= 2 * step[0]), (1, "s"))
+    return f"{seconds // size}{unit}"
+
+
+def _summary(app: Application) -> dict[str, str]:
+    def spec(*path: str) -> str:
+        return printable(app.text("spec", *path))
+
+    sync, commit = app.text("status", "sync", "status"), printable(app.text("status", "sync", "revision")[:7])
+    state = app.operation_state
+    return {
+        "Name": app.name + (" (being deleted)" if app.deleting_since else ""),
+        "Project": printable(app.project),
+        "Server": spec("destination", "server") or spec("destination", "name"),
+        "Namespace": spec("destination", "namespace"),
+        "Repo": mask_text(spec("source", "repoURL")),
+        "Path": spec("source", "path"),
+        "Target": spec("source", "targetRevision") or "HEAD",
+        "Sync Policy": describe_policy(app),
+        "Sync Status": status_word(sync) + (f" ({commit})" if commit else "")
+        if sync
+        else "no controller has looked yet",
+        "Health Status": status_word(app.text("status", "health", "status")),
+        "Last Sync": f"{status_word(str(state.get('phase')))}: {printable(state.get('message') or '')}"
+        if state
+        else "",
+    }
+
+
+def _operation(app: Application) -> dict[str, str]:
+    state = app.operation_state
+    fields = {
+        "Operation": "Dry run" if dig(state, "operation", "sync", "dryRun") else "Sync",
+        "Sync Revision": dig(state, "syncResult", "revision"),
+        "Phase": state.get("phase"),
+        "By": describe_initiator(state.get("operation")),
+        "Start": state.get("startedAt"),
+        "Finished": state.get("finishedAt"),
+    }
+    return {name: status_word(str(value or "")) for name, value in fields.items()}
+
+
+def _print_fields(fields: dict[str, str]) -> None:
+    for name, value in fields.items():
+        if value:
+            click.echo(f"{name + ':':15}{value}")
+
+
+def _rows(nodes: list[Node], drift: Drift, indent: str | None) -> Iterator[tuple[str, ...]]:
+    for node in nodes:
+        is_last = node is nodes[-1]
+        branch = "" if indent is None else indent + ("└─" if is_last else "├─")
+        label = f"{branch}{node.key.kind}/{node.key.name}"
+        yield label, node.key.namespace, "Hook" if node.is_hook else node.sync, node.health, _detail(node, drift)
+        yield from _rows(node.children, drift, "" if indent is None else indent + ("  " if is_last else "│ "))
+
+
+def _detail(node: Node, drift: Drift) -> str:
+    changes = drift.get(node.key, ())
+    parts = [str(change) for change in changes[:_CHANGES_PER_ROW]]
+    if len(changes) > _CHANGES_PER_ROW:
+        parts.append(f"{len(changes) - _CHANGES_PER_ROW} more")
+    if node.needs_pruning:
+        parts.append("not in Git; needs pruning")
+    return "; ".join(filter(None, [*parts, node.message]))
+
+
+def _as_lines(change: Change, value: Any) -> list[str]:
+    if value is ABSENT:
+        return []
+    name = change.path[-1]
+    return to_yaml({name: value} if isinstance(name, str) else [value]).splitlines()
+
+
+def _print_diff_lines(lines: list[str]) -> None:
+    for line in lines:
+        click.echo(styled(printable(line), fg={"+": "green", "-": "red"}.get(line[:1])))

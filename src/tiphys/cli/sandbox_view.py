@@ -1,0 +1,77 @@
+"""What `tiphys sandbox` prints."""
+
+import os
+import shlex
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from tiphys.cli.text import print_table, printable, status_word, styled
+from tiphys.cli.waiting import describe_trouble
+from tiphys.model.application import Application
+from tiphys.model.errors import TiphysError
+from tiphys.sandbox.sandbox import Places
+
+
+class SandboxView:
+    def __init__(self) -> None:
+        self._shown: dict[str, tuple[str, ...]] = {}
+        self._places: Places | None = None
+
+    def starting(self) -> None:
+        click.echo("Starting a real etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback.")
+        click.echo("The node is simulated: pods are scheduled and report as running, but no container runs.")
+
+    def started(self, places: Places) -> None:
+        self._places = places
+        click.echo(f"\nexport KUBECONFIG={shlex.quote(str(places.kubeconfig))}")
+        programs = {"tiphys": sys.argv[0], "kubectl": places.kubectl}
+        if folders := [str(Path(path).absolute().parent) for name, path in programs.items() if not shutil.which(name)]:
+            click.echo(f"export PATH={shlex.quote(os.pathsep.join(folders))}{os.pathsep}$PATH")
+        if places.example:
+            click.echo(f"cd {shlex.quote(str(places.example))}")
+        click.echo()
+
+    def update(self, apps: list[Application]) -> None:
+        for app in apps:
+            state = app.operation_state
+            notes = [str(row.get("message")) for row in app.conditions]
+            if app.is_syncing or state.get("phase") != "Succeeded":
+                notes.append(str(state.get("message") or ""))
+            words = (*_statuses(app), "; ".join(filter(None, notes)))
+            if words[0] and self._shown.get(app.name) != words:
+                self._shown[app.name] = words
+                line = "  ".join(map(status_word, filter(None, words)))
+                click.echo(f"{styled(time.strftime('%H:%M:%S'), dim=True)}  {printable(app.name):16}  {line}")
+
+    def settled(self, apps: list[Application], *, stays: bool) -> None:
+        assert self._places
+        click.echo()
+        print_table(("NAME", "STATUS", "HEALTH", "COMMIT"), ((app.name, *_statuses(app)) for app in apps))
+        click.echo("\nEverything is Synced and Healthy.")
+        if not stays:
+            return
+        click.echo("\nIn another terminal, paste the lines above that start with export or cd. Then try:")
+        if self._places.example:
+            click.echo("  tiphys app resources root-dev")
+            click.echo("  kubectl -n dev scale deployment web --replicas=6       # self-heal undoes it")
+            click.echo("  sed -i 's/replicas: 2/replicas: 3/' web/deployment.yaml && git commit -am 'Scale up'")
+        else:
+            click.echo(f"  tiphys app resources {apps[0].name}")
+        removed = "the cluster and the example repository" if self._places.example else "the cluster"
+        click.echo(f"\nGit is polled every {self._places.poll}. Ctrl-C stops the sandbox, and deletes {removed}.\n")
+
+    def failure(self, apps: list[Application], waited: int | None) -> Exception:
+        heading = f"not Synced and Healthy within {waited} s:" if waited else "it cannot become Synced and Healthy:"
+        return TiphysError("\n".join([heading, *(f"  {app.name}: {describe_trouble(app)}" for app in apps)]))
+
+
+def _statuses(app: Application) -> tuple[str, str, str]:
+    return (
+        app.text("status", "sync", "status"),
+        app.text("status", "health", "status"),
+        app.text("status", "sync", "revision")[:7],
+    )

@@ -1,0 +1,98 @@
+"""The logs and events of an app's resources."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tiphys.kube.discovery import EVENTS, PODS
+from tiphys.kube.errors import ApiError
+from tiphys.model.application import Application
+from tiphys.model.errors import TiphysError
+from tiphys.model.objects import Json, ResourceKey, dig, without_empty
+from tiphys.model.times import parse_time
+from tiphys.service.session import Session
+from tiphys.service.tree import Node, resource_tree
+
+
+@dataclass(frozen=True)
+class LogQuery:
+    container: str = ""
+    follow: bool = False
+    previous: bool = False
+    tail: int = 0
+    since_seconds: int = 0
+    until: float = 0
+
+
+class ResourceFilter(NamedTuple):
+    """An empty field matches anything."""
+
+    group: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+
+    def matches(self, key: ResourceKey) -> bool:
+        return all(not wanted or wanted.lower() == found.lower() for wanted, found in zip(self, key, strict=True))
+
+
+async def find_pods(session: Session, app: Application, under: ResourceFilter, container: str = "") -> list[Node]:
+    chosen = [node for root in await resource_tree(session, app) for node in root.walk() if under.matches(node.key)]
+    pods = list({pod.key: pod for node in chosen for pod in node.walk() if pod.containers}.values())
+    if not pods:
+        raise TiphysError(f"{app.name} has no pods{' that match' if any(under) else ''}")
+    if container and not any(container in pod.containers for pod in pods):
+        names = ", ".join(sorted({name for pod in pods for name in pod.containers}))
+        raise TiphysError(f"no pod of {app.name} has a container {container!r}; they have {names}")
+    return [pod for pod in pods if not container or container in pod.containers]
+
+
+async def read_logs(session: Session, pods: list[Node], query: LogQuery, show: Callable[[str, str], None]) -> list[str]:
+    """Calls `show` with each pod name and line. Gives the reason for each log that could not be read."""
+
+    async def read(pod: Node) -> str:
+        parameters = {
+            "container": query.container or pod.containers[0],
+            "timestamps": True,
+            "follow": query.follow,
+            "previous": query.previous,
+            "tailLines": query.tail,
+            "sinceSeconds": query.since_seconds,
+        }
+        encoded = {name: str(value).lower() for name, value in without_empty(parameters).items()}
+        try:
+            async with session.client.stream(f"{PODS.path(pod.key.namespace, pod.key.name)}/log", encoded) as lines:
+                async for line in lines:
+                    stamp, _, text = (whole := line.decode(errors="replace").rstrip("\r")).partition(" ")
+                    if query.until and parse_time(stamp) > query.until:
+                        break
+                    show(pod.key.name, text if parse_time(stamp) else whole)
+        except ApiError as error:
+            return f"{pod.key.name}: {error}"
+        return ""
+
+    problems = await asyncio.gather(*map(read, pods)) if query.follow else [await read(pod) for pod in pods]
+    return list(filter(None, problems))
+
+
+async def list_events(session: Session, app: Application) -> list[Json]:
+    """Of the Application and everything below it, oldest first."""
+    keys = {app.key, *(node.key for root in await resource_tree(session, app) for node in root.walk())}
+    keys.update(ResourceKey.from_row(row) for row in app.sync_results)
+    subjects = {(key.kind, key.namespace, key.name) for key in keys}
+    events = [
+        event
+        for namespace in sorted({key.namespace for key in keys} - {""})
+        for event in await session.client.items(EVENTS.path(namespace))
+        if tuple(dig(event, "involvedObject", field) for field in ("kind", "namespace", "name")) in subjects
+    ]
+    for event in events:
+        event["metadata"].pop("managedFields", None)
+    return sorted(events, key=lambda event: (int(event_time(event)), int(event["metadata"]["resourceVersion"])))
+
+
+def event_time(event: Json) -> float:
+    return parse_time(
+        event.get("lastTimestamp") or event.get("eventTime") or dig(event, "metadata", "creationTimestamp")
+    )

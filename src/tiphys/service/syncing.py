@@ -1,0 +1,76 @@
+"""Asking the controller to sync, roll back or stop."""
+
+from tiphys.kube.applications import Edits
+from tiphys.model.application import Application
+from tiphys.model.errors import TiphysError
+from tiphys.model.objects import Json, without_empty
+from tiphys.model.operation import IN_PROGRESS, TERMINATING
+from tiphys.service.apps import edit_app
+from tiphys.service.session import Session
+
+
+async def start_sync(session: Session, name: str, sync: Json, extras: Json | None = None) -> Application:
+    """`sync` is `operation.sync`; its syncOptions are added to the app's. `extras` may hold `retry` and `info`."""
+    username = await session.username()
+
+    def request(app: Application) -> Edits:
+        revision = sync.get("revision")
+        if app.spec.automated and revision not in (None, app.spec.source.revision) and not sync.get("dryRun"):
+            raise TiphysError(f"cannot sync to {revision}: {_automation_would_undo_it(app)}")
+        return _operation(app, username, sync, without_empty({"retry": app.spec.retry}) | (extras or {}))
+
+    return await edit_app(session, name, request)
+
+
+async def roll_back(session: Session, name: str, entry_id: int | None, *, prune: bool) -> Application:
+    """With no id, to the deployment before the last."""
+    username = await session.username()
+
+    def request(app: Application) -> Edits:
+        if app.spec.automated:
+            raise TiphysError(f"cannot roll back: {_automation_would_undo_it(app)}")
+        entries = app.history[-2:-1] if entry_id is None else [row for row in app.history if row.get("id") == entry_id]
+        if not entries:
+            wanted = "earlier deployment" if entry_id is None else f"deployment with the id {entry_id}"
+            raise TiphysError(f"{app.name} has no {wanted}; see `tiphys app history {app.name}`")
+        sync = {"revision": entries[0].get("revision"), "source": entries[0].get("source"), "prune": prune}
+        # As in Argo CD, a rollback runs no hooks.
+        return _operation(app, username, without_empty(sync) | {"syncStrategy": {"apply": {}}}, {})
+
+    return await edit_app(session, name, request)
+
+
+async def terminate_operation(session: Session, name: str) -> Application:
+    def request(app: Application) -> Edits:
+        if app.operation_state.get("phase") in IN_PROGRESS:
+            return {("status", "operationState", "phase"): TERMINATING}
+        if app.operation is None:
+            raise TiphysError(f"{app.name} has no operation in progress")
+        return {("operation",): None}  # no controller has begun it
+
+    return await edit_app(session, name, request)
+
+
+def _operation(app: Application, username: str, sync: Json, extras: Json) -> Edits:
+    if app.deleting_since:
+        raise TiphysError(f"{app.name} is being deleted")
+    if app.is_syncing:
+        doing = app.text("status", "operationState", "message")
+        raise TiphysError(
+            f"another operation is already in progress{f' ({doing})' if doing else ''};"
+            f" stop it with `tiphys app terminate-op {app.name}`"
+        )
+    options = [*app.spec.options.entries, *sync.get("syncOptions", ())]
+    operation = {
+        "initiatedBy": {"username": username},
+        "sync": sync | without_empty({"syncOptions": options}),
+        **extras,
+    }
+    return {("operation",): operation, ("status", "operationState"): None}
+
+
+def _automation_would_undo_it(app: Application) -> str:
+    return (
+        f"{app.name} syncs automatically to {app.spec.source.revision}, which would undo it;"
+        f" first run `tiphys app set {app.name} --sync-policy manual`"
+    )
