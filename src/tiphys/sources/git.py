@@ -140,3 +140,12 @@ def _local_name(ref: str) -> str:
     if ref.endswith("/*"):
         return f"all-{ref.split('/')[1]}/*"
     return hashlib.sha256(ref.encode()).hexdigest()[:24]
+
+
+def commit_as_new_repository(folder: Path, message: str) -> None:
+    """Make `folder` a repository whose branch main holds its files."""
+    repository = pygit2.init_repository(folder, initial_head="main")
+    repository.index.add_all()
+    repository.index.write()
+    author = pygit2.Signature("Tiphys sandbox", "sandbox@tiphys.invalid")
+    repository.create_commit("HEAD", author, author, message, repository.index.write_tree(), [])

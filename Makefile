@@ -1,0 +1,23 @@
+# Everything here needs only python3, make and git.
+UV := $(or $(shell command -v uv),.bootstrap/uv)
+BIN := .venv/bin
+
+.PHONY: demo test lint install
+
+demo: install
+	@$(BIN)/tiphys sandbox $(ARGS)
+
+test: install
+	$(BIN)/pytest --numprocesses=3 $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(UV)
+	@$(UV) sync --frozen --quiet
+
+.bootstrap/uv:
+	python3 scripts/fetch_uv.py $@

@@ -1,0 +1,6 @@
+resources:
+  - ../../base
+configMapGenerator:
+  - name: api
+    behavior: merge
+    literals: [LOG_LEVEL=debug]

@@ -1,0 +1,2 @@
+stage: dev
+workers: 1

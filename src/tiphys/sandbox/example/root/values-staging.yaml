@@ -1,0 +1,2 @@
+stage: staging
+workers: 3

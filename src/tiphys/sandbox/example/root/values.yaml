@@ -1,0 +1,3 @@
+# The sandbox sets this to the address of this repository.
+repoURL: ""
+revision: main

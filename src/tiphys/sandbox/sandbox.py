@@ -1,0 +1,109 @@
+"""`tiphys sandbox`: a control plane, a simulated node and the controller, until cancelled."""
+
+import asyncio
+import contextlib
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from tiphys.controller.controller import Controller
+from tiphys.host.programs import find_program
+from tiphys.kube.access import DEFAULT_NAMESPACE
+from tiphys.kube.client import Client
+from tiphys.kube.discovery import APPLICATIONS
+from tiphys.model.application import Application
+from tiphys.model.objects import Json
+from tiphys.sandbox.control_plane import PROGRAMS, ControlPlane
+from tiphys.sandbox.first_apps import OwnSource, example_apps, own_app
+from tiphys.sandbox.installation import install_definitions, install_settings
+from tiphys.sandbox.node import simulated_node
+from tiphys.server.listener import Tls
+
+
+class Places(NamedTuple):
+    kubeconfig: Path
+    kubectl: str
+    example: Path | None
+    poll: str
+
+
+class View(Protocol):
+    def starting(self) -> None: ...
+
+    def started(self, places: Places) -> None: ...
+
+    def update(self, apps: list[Application]) -> None: ...
+
+    def settled(self, apps: list[Application], *, stays: bool) -> None: ...
+
+    def failure(self, apps: list[Application], waited: int | None) -> Exception: ...
+
+
+@contextlib.asynccontextmanager
+async def local_cluster(home: Path) -> AsyncIterator[tuple[ControlPlane, Client]]:
+    """With the CRDs, and nothing else of an installation."""
+    plane = ControlPlane(home)
+    try:
+        await plane.start_api()
+        async with Client(plane.access) as client:
+            await install_definitions(client)
+            await plane.start_controllers()
+            async with simulated_node(client, Tls(plane.certificate, plane.key)):
+                yield plane, client
+    finally:
+        plane.stop()
+
+
+async def run_sandbox(source: OwnSource | None, view: View, check_seconds: int | None) -> bool:
+    """Returns only with `check_seconds`, once everything is well."""
+    kubectl = [await find_program(name) for name in (*PROGRAMS, "helm", "kustomize", "kubectl")][-1]
+    view.starting()
+    with tempfile.TemporaryDirectory(prefix="tiphys-sandbox-") as folder:
+        home = Path(folder)
+        apps = [own_app(source)] if source else example_apps(home / "example")
+        poll = "2s" if apps[0]["spec"]["source"]["repoURL"].startswith(("/", "file://")) else "30s"
+        async with local_cluster(home) as (plane, client):
+            await _install(client, apps, poll)
+            controller = Controller(client, DEFAULT_NAMESPACE, home / "cache")
+            async with controller.running():
+                view.started(Places(plane.kubeconfig, kubectl, None if source else home / "example", poll))
+                await _oversee(plane, controller, view, check_seconds)
+    return True
+
+
+async def _install(client: Client, apps: list[Json], poll: str) -> None:
+    await install_settings(
+        client, DEFAULT_NAMESPACE, {"timeout.reconciliation": poll, "timeout.reconciliation.jitter": "0s"}
+    )
+    for app in apps:
+        await client.request("POST", APPLICATIONS.path(DEFAULT_NAMESPACE), app)
+
+
+async def _oversee(plane: ControlPlane, controller: Controller, view: View, check_seconds: int | None) -> None:
+    began, has_settled = time.monotonic(), False
+    while not (has_settled and check_seconds):
+        await asyncio.sleep(0.2)
+        plane.check()
+        apps = sorted(controller.installation.all_apps(), key=lambda app: app.name)
+        view.update(apps)
+        if apps and all(map(_is_well, apps)):
+            if not has_settled:
+                view.settled(apps, stays=not check_seconds)
+            has_settled = True
+        elif check_seconds and (is_stuck := any(map(_is_stuck, apps))) | (time.monotonic() > began + check_seconds):
+            raise view.failure([app for app in apps if not _is_well(app)], None if is_stuck else check_seconds)
+
+
+def _is_well(app: Application) -> bool:
+    statuses = app.text("status", "sync", "status"), app.text("status", "health", "status")
+    return (
+        statuses == ("Synced", "Healthy")
+        and not app.is_syncing
+        and app.operation_state.get("phase") in (None, "Succeeded")
+    )
+
+
+def _is_stuck(app: Application) -> bool:
+    return any(str(condition.get("type")).endswith("Error") for condition in app.conditions)
