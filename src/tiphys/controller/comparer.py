@@ -23,7 +23,7 @@ from tiphys.sources.job import Capabilities, Request
 from tiphys.sources.render import Rendered, Sources
 
 _NAMESPACE_KIND = ApiKind("", "v1", "Namespace")
-_DISCOVERY_SECONDS = 2  # how old discovery may be for us to believe that a kind is not served
+_DISCOVERY_SECONDS = 2  # between two looks for a kind that is not served
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ class Comparer:
     def __init__(self, world: World) -> None:
         self.verdicts = Verdicts(Writer(world.client, world.discovery, dry_run=True, warns=False), world.live_state)
         self.listed_after = time.monotonic()  # refs that were listed earlier are too old for this app
+        self.discovered_after = 0.0  # likewise, for believing that a kind is not served
         self._world = world
         self._prepared: list[tuple[object, Desired]] = []
 
@@ -101,7 +102,7 @@ class Comparer:
             rendered = await sources.render(subject.request(source), snapshot, self._world.capabilities)
             desired = self._prepare(subject, rendered)
             if not desired.kinds.issubset(self._world.discovery.served):
-                await self._world.discovery.refresh(after=time.monotonic() - _DISCOVERY_SECONDS)
+                await self._world.discovery.refresh(max(self.discovered_after, time.monotonic() - _DISCOVERY_SECONDS))
                 desired = self._prepare(subject, rendered)
             unsupported = tuple(unsupported_in_use(app, subject.project or {}, desired, subject.settings))
         except Unreachable:

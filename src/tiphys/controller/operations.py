@@ -55,6 +55,7 @@ class OperationRunner:
 
     async def _run(self, operation: Operation) -> None:
         progress, idle_steps = states.progress_of(self.state), 0
+        self.comparer.discovered_after = time.monotonic()
         while idle_steps < _MOST_IDLE_STEPS:
             comparison = await self._compare(operation)
             if comparison.errors:

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from tiphys.model import limits
 from tiphys.model.errors import LimitExceeded, RenderError
 from tiphys.model.yaml_scalars import as_json_number
-from tiphys.model.yaml_text import YamlParser
+from tiphys.model.yaml_text import TOO_DEEP, YamlParser
 
 _SEPARATOR = re.compile(r"^---(.*)\n", re.MULTILINE)
+_JSON = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\r\n]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -37,7 +38,7 @@ def read_documents(text: str, file: str) -> Iterator[Document]:
             value, end = _JSON.raw_decode(text, position)
             document = Document(_as_kubectl_holds(value, 0), line)
         except RecursionError:
-            raise LimitExceeded(f"nesting is deeper than the limit of {limits.NESTING} levels", file, line) from None
+            raise LimitExceeded(TOO_DEEP, file, line) from None
         except (ValueError, OverflowError):
             line -= text.count("\n", yaml_from, position)
             break
@@ -87,6 +88,3 @@ def _as_kubectl_holds(value: Any, depth: int) -> Any:
     if isinstance(value, list):
         return [_as_kubectl_holds(item, depth + 1) for item in value]
     return {_as_kubectl_holds(key, 0): _as_kubectl_holds(item, depth + 1) for key, item in value.items()}
-
-
-_JSON = json.JSONDecoder()

@@ -12,6 +12,8 @@ from tiphys.model import limits
 from tiphys.model.errors import LimitExceeded, RenderError
 from tiphys.model.yaml_scalars import as_json_number, as_key, resolve_plain, resolve_tagged
 
+TOO_DEEP = f"nesting is deeper than the limit of {limits.NESTING} levels"
+
 _MERGE = object()
 _ESCAPE = re.compile(r"\\.", re.DOTALL)
 
@@ -114,7 +116,7 @@ class YamlParser:
 
     def _check_depth(self, height: int) -> None:
         if len(self._stack) - 1 + height > limits.NESTING:
-            raise OverflowError(f"nesting is deeper than the limit of {limits.NESTING} levels")
+            raise OverflowError(TOO_DEEP)
 
     def _add(self, value: Any, anchor: str | None, size: int, height: int) -> None:
         if anchor:
@@ -141,8 +143,10 @@ class YamlParser:
         at = error.problem_mark.line if error.problem_mark else 0
         opened = error.context_mark.line if error.context_mark else at
         problem = " ".join(filter(None, (error.problem, error.context)))
+        if "nesting depth" in problem:  # libyaml looks ahead, and may meet its own limit before we meet ours
+            return LimitExceeded(TOO_DEEP, self._file, first_line + at)
         if at >= len(lines) - 1 or "simple key" in problem:
-            at = opened
+            at = max(0, min(opened, len(lines) - 2))
         elif opened != at:
             problem += f" that starts on line {first_line + opened}"
         if at < len(lines) and lines[at].lstrip(" ").startswith("\t"):

@@ -90,6 +90,8 @@ async def listen(bound: socket.socket, handle: Handler, tls: Tls | None = None) 
     except (ssl.SSLError, FileNotFoundError) as error:
         raise TiphysError(f"cannot use the certificate and key for the listener: {error}") from None
     finally:
+        # hypercorn reports each idle connection that it cuts off as an error, with a traceback.
+        asyncio.get_running_loop().set_exception_handler(lambda *_: None)
         stop.set()
         await asyncio.wait([serving], timeout=1)
         serving.cancel()

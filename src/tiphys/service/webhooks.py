@@ -32,7 +32,6 @@ _PROVIDERS = (
     _Provider("x-github-event", ("push", "create", "delete"), ("webhook.github.secret",)),
     _GITLAB,
 )
-_ALL_SECRETS = (*_GITEA_SECRETS, *_GITLAB.secret_keys)
 _SIGNATURES = {
     "x-hub-signature-256": ("sha256=", "sha256"),
     "x-gitea-signature": ("", "sha256"),
@@ -47,8 +46,8 @@ async def receive_webhook(controller: Controller, headers: Mapping[str, str], bo
     provider = next((provider for provider in _PROVIDERS if provider.event_header in headers), None)
     if not provider:
         raise BadWebhook("this is not a webhook from GitHub, GitLab or Gitea: it has none of their event headers")
-    secrets = await controller.installation.secret_values(*_ALL_SECRETS)
-    secret = next((secrets[key] for key in provider.secret_keys if key in secrets), None)
+    secrets = await controller.installation.secret_values(*provider.secret_keys)
+    secret = next(iter(secrets.values()), None)
     if secret and not _is_authentic(provider, secret, headers, body):
         raise BadWebhook("the webhook's signature or token does not match the secret in argocd-secret")
     if headers[provider.event_header] in provider.push_events:

@@ -219,12 +219,20 @@ def _locate(said: str, command: Command) -> RenderError:
         said += "; Tiphys does not download dependencies, so commit them to charts/"
     if place := _TEMPLATE_PLACE.search(said):
         return RenderError(f"helm: {said}", posixpath.join(command.folder, place[1]), int(place[2] or 0))
-    line = re.search(r"yaml: line (\d+)", said)
     named = [
         path
         for path in command.files
         if _from_chart(path, command) in said or f"load {posixpath.relpath(path, command.folder or '.')}" in said
     ]
     if named:
-        return RenderError(f"helm: {said}", max(named, key=len), int(line[1]) if line else 0)
+        file = max(named, key=len)
+        return RenderError(f"helm: {said}", file, _line_of_syntax_error(command.files[file]))
     return RenderError(f"helm: {said}", join(command.folder, "Chart.yaml"))
+
+
+def _line_of_syntax_error(content: bytes) -> int:
+    try:
+        list(read_documents(decode(content), ""))
+    except RenderError as error:
+        return error.line
+    return 0

@@ -17,7 +17,7 @@ from tiphys.sources.job import Capabilities, Job, Request
 from tiphys.sources.kustomize import render_kustomization
 from tiphys.sources.kustomize_inputs import find_kustomization
 from tiphys.sources.repository import Repository
-from tiphys.sources.tree import Found, Snapshot, Tree, join
+from tiphys.sources.tree import Found, Inputs, Snapshot, Tree, join
 from tiphys.sources.workspace import Workspaces
 
 _TYPES = {"helm": "Helm", "kustomize": "Kustomize", "directory": "Directory"}
@@ -39,7 +39,7 @@ class _Cached:
     commit: str  # the last one that it was found to hold for
     uses_commit: bool
     capabilities: Capabilities | None
-    inputs: dict[str, Found | None]
+    inputs: Inputs
     result: Rendered | RenderError
 
     def holds_for(self, request: Request, snapshot: Snapshot, capabilities: Capabilities) -> bool:
@@ -47,7 +47,7 @@ class _Cached:
             return False
         if self.commit != snapshot.commit:
             try:
-                if self.uses_commit or any(snapshot.find(path) != found for path, found in self.inputs.items()):
+                if self.uses_commit or not snapshot.has(self.inputs):
                     return False
             except RenderError:
                 return False

@@ -26,6 +26,14 @@ class Found(NamedTuple):
         return self.entry.type == FOLDER
 
 
+Inputs = dict[str, Found | None]
+
+
+def _without_folder_content(found: Found | None) -> Found | None:
+    """What is in a folder matters only to a render that lists it."""
+    return found._replace(entry=Entry(FOLDER, "")) if found and found.is_folder else found
+
+
 def join(folder: str, relative: str) -> str:
     """A path from the top of the repository, which is the empty path."""
     path = posixpath.normpath(posixpath.join(folder, relative))
@@ -72,6 +80,11 @@ class Snapshot:
                     pending += self._link_target(entry, path).split("/")[::-1]
         return Found(path, *walked[-1])
 
+    def has(self, inputs: Inputs) -> bool:
+        """Whether a render that read `inputs` would read the same here."""
+        found_now = ((self.find(path), noted) for path, noted in inputs.items())
+        return all(noted in (found, _without_folder_content(found)) for found, noted in found_now)
+
     def _link_target(self, link: Entry, path: str) -> str:
         if self.clone.size(link) > _LONGEST_LINK:
             raise RenderError("this link is malformed", path)
@@ -85,7 +98,7 @@ class Tree:
     """One render's view of a commit. It notes each path asked for: while those stay the same, so does the render."""
 
     def __init__(self, snapshot: Snapshot, most_bytes: int) -> None:
-        self.inputs: dict[str, Found | None] = {}
+        self.inputs: Inputs = {}
         self.repeatable = True
         self._snapshot = snapshot
         self._most_bytes = most_bytes
@@ -95,12 +108,17 @@ class Tree:
 
     def find(self, path: str) -> Found | None:
         self.repeatable, before = False, self.repeatable
-        found = self.inputs[path] = self._snapshot.find(path)
+        found = self._snapshot.find(path)
         self.repeatable = before  # an error above leaves no input that a later commit could be checked against
+        self.inputs.setdefault(path, _without_folder_content(found))
         return found
 
     def walk(self, folder: Found, *, recurse: bool = True) -> Iterator[tuple[str, str]]:
         """The path and type of each entry that is not a folder, in order. Links are left for `find` to follow."""
+        self.inputs[folder.path] = folder
+        return self._walk(folder, recurse)
+
+    def _walk(self, folder: Found, recurse: bool) -> Iterator[tuple[str, str]]:
         if folder.path.count("/") > _DEEPEST_FOLDER:
             raise LimitExceeded(f"folders nest deeper than the limit of {_DEEPEST_FOLDER}", folder.path[:200])
         for name, entry in sorted(self._snapshot.entries(folder.entry).items()):
@@ -113,7 +131,7 @@ class Tree:
             if entry.type != FOLDER:
                 yield path, entry.type
             elif recurse:
-                yield from self.walk(Found(path, posixpath.join(folder.real_path, name), entry))
+                yield from self._walk(Found(path, posixpath.join(folder.real_path, name), entry), recurse)
 
     def reserve(self, file: Found) -> None:
         """Count a file against the limit, without reading it."""
