@@ -1,0 +1,49 @@
+"""`tiphys sandbox`."""
+
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+from support.git import git
+from support.manifests import deployment
+from support.product import TIPHYS, environment, run_tiphys
+from support.waiting import eventually
+
+
+def test_the_example_deploys_follows_commits_and_is_cleaned_up_on_ctrl_c(tmp_path):
+    output = tmp_path / "output"
+    with output.open("w") as file:
+        sandbox = subprocess.Popen([TIPHYS, "sandbox"], env=environment(tmp_path), stdout=file, stderr=file)
+    try:
+        eventually(lambda: "Ctrl-C" in output.read_text(), output.read_text, 150)
+        assert "simulated" in output.read_text()
+        kubeconfig, example = (
+            re.search(pattern, output.read_text())[1] for pattern in (r"KUBECONFIG=(\S+)", r"\ncd (\S+)")
+        )
+
+        def kubectl(*arguments):
+            return subprocess.check_output(
+                ["kubectl", f"--kubeconfig={kubeconfig}", *arguments], env=environment(tmp_path), text=True
+            )
+
+        assert len(re.findall(r"Synced +Healthy", kubectl("get", "app"))) == 8
+        manifest = Path(example, "web/deployment.yaml")
+        manifest.write_text(manifest.read_text().replace("replicas: 2", "replicas: 3"))
+        git(example, "commit", "-qam", "Scale up")
+        eventually(lambda: "3/3" in kubectl("-n", "staging", "get", "deployment", "web"), "the commit is deployed")
+        children = Path(f"/proc/{sandbox.pid}/task/{sandbox.pid}/children").read_text().split()
+        sandbox.send_signal(signal.SIGINT)
+        assert sandbox.wait(30) == 0
+    finally:
+        sandbox.kill()
+    assert len(children) >= 4 and not any(Path(f"/proc/{child}").exists() for child in children)
+    assert not Path(kubeconfig).parent.exists() and "Traceback" not in output.read_text()
+
+
+def test_check_tells_whether_one_s_own_repository_deploys(repo, tmp_path):
+    repo.commit({"good/web.yaml": deployment("web"), "bad/web.yaml": "apiVersion: v1\nkind: [\n"})
+    good = run_tiphys(tmp_path, "sandbox", "--check", "--repo", repo.url, "--path", "good")
+    assert good.returncode == 0, good.stderr
+    bad = run_tiphys(tmp_path, "sandbox", "--check", "--repo", repo.folder, "--path", "bad")
+    assert bad.returncode == 20 and "bad/web.yaml:" in bad.stderr

@@ -1,0 +1,71 @@
+"""Nothing that Tiphys does not implement is ignored in silence."""
+
+import pytest
+
+from support.manifests import CASCADE, automated, config, deployment, resource
+from support.waiting import eventually, stays
+
+ANYTHING = {
+    "sourceRepos": ["*"],
+    "destinations": [{"server": "*", "namespace": "*"}],
+    "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
+}
+
+
+def project(case, **spec):
+    case.cluster.apply(resource("argoproj.io/v1alpha1", "AppProject", case.name, {"spec": ANYTHING | spec}), "argocd")
+
+
+@pytest.mark.parametrize(
+    ("spec", "named"),
+    [
+        ({"destination": {"server": "https://other.example.test", "namespace": "x"}}, "other.example.test"),
+        ({"destination": {"name": "edge", "namespace": "x"}}, "edge"),
+        ({"project": "absent"}, "absent"),
+        ({"source": {"plugin": {}}}, "plugin"),
+        ({"source": {"chart": "web"}}, "chart"),
+        ({"sources": [{"repoURL": "https://example.test/a.git"}]}, "sources"),
+        ({"ignoreDifferences": [{"kind": "ConfigMap", "jqPathExpressions": [".data"]}]}, "jqPathExpressions"),
+        ({"source": {"directory": {"recurse": "yes"}}}, "spec.source.directory.recurse"),
+        ({"source": {"repoURL": "ext::sh -c id"}}, "repoURL"),
+    ],
+)
+def test_an_app_that_relies_on_something_unsupported_does_not_sync_and_says_why(case, spec, named):
+    case.commit(config("a"))
+    app = case.create(syncPolicy=automated(), **spec)
+    assert named in app.condition("InvalidSpecError")
+    state = app.sync()
+    assert state["phase"] == "Error" and named in state["message"]
+    assert app.read("status.sync.status") == "Unknown" and not case.names("ConfigMap")
+
+
+def test_a_restricting_project_holds_its_apps_until_the_restriction_is_lifted(case):
+    project(case, sourceRepos=["https://example.test/only.git"], syncWindows=[{"kind": "deny"}])
+    case.commit(config("a"))
+    app = case.create(project=case.name, syncPolicy=automated())
+    assert "sourceRepos, syncWindows" in app.condition("InvalidSpecError")
+    project(case)
+    app.reaches()
+
+
+def test_an_app_for_another_cluster_deletes_nothing_here(case):
+    app = case.deploy(config("a"), finalizers=[CASCADE])
+    app.patch({"spec": {"destination": {"server": "https://other.example.test"}}})
+    app.delete()
+    assert "other.example.test" in app.condition("DeletionError")
+    stays(lambda: case.names("ConfigMap") == {"a"}, "the local object stays", 0.5)
+
+
+def test_harmless_settings_are_warnings_and_unreadable_ones_block(own, launch):
+    own.configure(
+        {"resource.customizations.health.apps_Deployment": "return {}", "resource.exclusions": "- kinds: [ConfigMap]"}
+    )
+    launch(own)
+    app = own.deploy(deployment("web"), config("a"), syncPolicy=automated("Prun=false"))
+    warnings = [row["message"] for row in app.read("status.conditions")]
+    assert all(
+        any(text in warning for warning in warnings) for text in ("health.apps_Deployment", "Prun=false", "excludes")
+    )
+    assert not own.names("ConfigMap")
+    own.configure({"resource.customizations.ignoreDifferences.all": "jsonPointers: [oops"})
+    eventually(lambda: "ignoreDifferences.all" in app.conditions().get("InvalidSpecError", ""), "the setting is named")

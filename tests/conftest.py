@@ -1,0 +1,79 @@
+import itertools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.case import Case
+from support.cluster import running_cluster
+from support.git import GitServer
+from support.product import Server
+from support.rendering import Renderer
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_numbers = itertools.count(1)
+
+
+@pytest.fixture(scope="session")
+def git(tmp_path_factory):
+    server = GitServer(tmp_path_factory.mktemp("git"))
+    yield server
+    server.shutdown()
+
+
+@pytest.fixture
+def repo(git):
+    return git.new_repo(f"repo{next(_numbers)}")
+
+
+@pytest.fixture
+def render(repo, tmp_path):
+    renderer = Renderer(repo, tmp_path / "cache")
+    yield renderer
+    renderer.close()
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with running_cluster(tmp_path_factory.mktemp("cluster")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def server(cluster, tmp_path_factory):
+    cluster.install("argocd")
+    running = Server(tmp_path_factory.mktemp("server"), cluster.plane.kubeconfig, "argocd")
+    yield running
+    running.kill()
+
+
+@pytest.fixture
+def case(cluster, git, server, tmp_path):
+    """Served by the controller that all such tests share."""
+    return Case(cluster, git, f"case{next(_numbers)}", "argocd", tmp_path)
+
+
+@pytest.fixture
+def own(cluster, git, tmp_path):
+    """With an installation to itself, and no controller until `launch`."""
+    name = f"case{next(_numbers)}"
+    cluster.install(f"{name}-control")
+    return Case(cluster, git, name, f"{name}-control", tmp_path)
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Starts a controller for a case, each time with an empty cache."""
+    started = []
+
+    def start(case, kubeconfig=None, **options):
+        kubeconfig = kubeconfig or case.cluster.plane.kubeconfig
+        started.append(Server(tmp_path / f"server{len(started)}", kubeconfig, case.control_namespace, **options))
+        return started[-1]
+
+    yield start
+    for running in started:
+        running.kill()

@@ -1,0 +1,150 @@
+"""Kustomizations, built by the real kustomize."""
+
+from pathlib import Path
+
+import pytest
+
+from support.manifests import config, deployment
+from tiphys.model.errors import InvalidSpec, LimitExceeded, RenderError
+
+BASE = {"base/web.yaml": deployment("web"), "base/kustomization.yaml": "resources: [web.yaml]\n"}
+COMPONENT = "apiVersion: kustomize.config.k8s.io/v1alpha1\nkind: Component\nresources: [extra.yaml]\n"
+
+
+def image(body):
+    return body["spec"]["template"]["spec"]["containers"][0]["image"]
+
+
+def test_the_application_s_overrides_apply(repo, render):
+    files = {
+        "app/kustomization.yaml": "resources: [../base]\nnamePrefix: old-\n",
+        "extra/kustomization.yaml": COMPONENT,
+        "extra/extra.yaml": config("extra"),
+    }
+    repo.commit(BASE | files)
+    overrides = {
+        "namePrefix": "dev-",
+        "nameSuffix": "-1",
+        "namespace": "shop",
+        "replicas": [{"name": "web", "count": "4"}],
+        "commonLabels": {"team": "a"},
+        "commonAnnotations": {"app": "$ARGOCD_APP_NAME"},
+        "commonAnnotationsEnvsubst": True,
+        "components": ["../extra", "../absent"],
+        "ignoreMissingComponents": True,
+        "patches": [{"target": {"kind": "Deployment"}, "patch": "- {op: add, path: /spec/paused, value: true}"}],
+    }
+    bodies = render.bodies(kustomize=overrides)
+    assert set(bodies) == {"dev-web-1", "dev-extra-1"}
+    web = bodies["dev-web-1"]
+    assert web["metadata"] == {
+        "name": "dev-web-1",
+        "namespace": "shop",
+        "labels": {"team": "a"},
+        "annotations": {"app": "shop"},
+    }
+    assert (web["spec"]["replicas"], web["spec"]["paused"], web["spec"]["selector"]["matchLabels"]["team"]) == (
+        4,
+        True,
+        "a",
+    )
+    web = render.bodies(kustomize={"commonLabels": {"team": "a"}, "labelWithoutSelector": True})["old-web"]
+    assert (web["metadata"]["labels"], web["spec"]["selector"]["matchLabels"]) == ({"team": "a"}, {"app": "web"})
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("example.test/app:1.10", "example.test/app:1.10"),
+        ("example.test/app=host:5000/app", "host:5000/app:1"),
+        ("example.test/app=host:5000/app:7", "host:5000/app:7"),
+        ("example.test/app=*:7", "mirror/app:7"),
+        ("example.test/app@sha256:abc", "example.test/app@sha256:abc"),
+    ],
+)
+def test_each_form_of_image(repo, render, given, expected):
+    repo.commit(
+        BASE
+        | {"app/kustomization.yaml": "resources: [../base]\nimages: [{name: example.test/app, newName: mirror/app}]\n"}
+    )
+    assert image(render.bodies(kustomize={"images": [given]})["web"]) == expected
+
+
+def test_a_label_that_the_kustomization_sets_is_replaced_only_by_force(repo, render):
+    repo.commit(BASE | {"app/kustomization.yaml": "resources: [../base]\ncommonLabels: {team: a}\n"})
+    with pytest.raises(InvalidSpec, match="forceCommonLabels"):
+        render(kustomize={"commonLabels": {"team": "b"}})
+    assert render.bodies(kustomize={"commonLabels": {"team": "b"}, "forceCommonLabels": True})["web"]["metadata"][
+        "labels"
+    ] == {"team": "b"}
+
+
+def test_every_kind_of_reference_is_an_input(repo, render):
+    kustomization = """
+resources: [linked]
+patches: [{path: patch.yaml}]
+transformers: [transformer.yaml]
+configMapGenerator: [{name: made, files: [key=text.txt], envs: [vars.env], options: {disableNameSuffixHash: true}}]
+"""
+    files = {
+        "app/kustomization.yaml": kustomization,
+        "app/linked": Path("../base"),
+        "app/patch.yaml": deployment("web", replicas=2),
+        "app/transformer.yaml": "{apiVersion: builtin, kind: PatchTransformer, metadata: {name: t}, path: other.yaml}",
+        "app/other.yaml": "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {paused: true}}",
+        "app/text.txt": "one",
+        "app/vars.env": "A=1\n",
+    }
+    repo.commit(BASE | files)
+    first = render()
+    assert [str(manifest.origin) for manifest in first.manifests] == ["app/kustomization.yaml", "base/web.yaml:2"]
+    assert first.manifests[1].body["spec"]["paused"]
+    repo.commit({"app/README.md": "not an input"})
+    assert render() is first
+    repo.commit({"app/text.txt": "two"})
+    assert render.bodies()["made"]["data"] == {"key": "two", "A": "1"}
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [
+        (
+            {"app/kustomization.yaml": "resources:\n- ../base\n- absent.yaml\n"},
+            "app/kustomization.yaml:3: absent.yaml does not exist",
+        ),
+        (
+            {"app/kustomization.yaml": "resources:\n- ../../outside\n"},
+            "app/kustomization.yaml:2: .*outside the repository",
+        ),
+        ({"app/kustomization.yaml": "resources:\n- http://127.0.0.1:1/base\n"}, "app/kustomization.yaml:2: remote"),
+        ({"app/kustomization.yaml": "resources: [../base]\nnamePrefx: a\n"}, "app/kustomization.yaml: .*namePrefx"),
+        (
+            {"app/kustomization.yaml": "resources: [../base]\n", "base/web.yaml": "kind: A\nb:\n\tc: 1\n"},
+            "base/web.yaml:3",
+        ),
+        (
+            {"app/kustomization.yaml": "resources: [../base]\n", "base/kustomization.yaml": "resources: [../app]\n"},
+            "cycle",
+        ),
+    ],
+)
+def test_an_error_names_its_place(repo, render, files, said):
+    repo.commit(BASE | files)
+    with pytest.raises(RenderError, match=said):
+        render()
+
+
+def test_an_alias_bomb_never_reaches_kustomize(repo, render):
+    bomb = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
+    repo.commit({"app/kustomization.yaml": "resources: [bomb.yaml]\n", "app/bomb.yaml": bomb})
+    with pytest.raises(LimitExceeded, match=r"app/bomb\.yaml"):
+        render()
+
+
+def test_build_options_may_lift_the_load_restriction_but_not_run_plugins(repo, render):
+    repo.commit(BASE | {"app/kustomization.yaml": "resources: [../base/web.yaml]\n"})
+    with pytest.raises(RenderError, match="security"):
+        render()
+    assert list(render.bodies(options="--enable-helm --load-restrictor LoadRestrictionsNone")) == ["web"]
+    with pytest.raises(InvalidSpec, match="--enable-exec"):
+        render(options="--enable-exec")

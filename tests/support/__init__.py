@@ -1,0 +1,1 @@
+"""Helpers that drive Tiphys from outside."""
