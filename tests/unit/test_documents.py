@@ -148,5 +148,18 @@ def test_nesting_and_aliases_past_the_limits_are_refused(text):
         bodies(text.encode())
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (TWO.replace("  name", "\tname"), "tabs"),
+        (f"```yaml\n{TWO}```", "Markdown"),
+        (TWO.replace(": ", ":\xa0", 1), "no-break"),
+    ],
+)
+def test_damage_from_copy_and_paste_is_named(text, cause):
+    with pytest.raises(RenderError, match=cause):
+        bodies(text.encode())
+
+
 def test_bytes_that_are_not_utf_8_become_the_replacement_character():
     assert decode(b"caf\xe9") == "caf\ufffd"

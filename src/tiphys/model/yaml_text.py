@@ -149,9 +149,17 @@ class YamlParser:
             at = max(0, min(opened, len(lines) - 2))
         elif opened != at:
             problem += f" that starts on line {first_line + opened}"
-        if at < len(lines) and lines[at].lstrip(" ").startswith("\t"):
-            problem += "; indent with spaces, not tabs"
-        return RenderError(f"invalid YAML: {problem}", self._file, first_line + at)
+        return RenderError(f"invalid YAML: {problem}{_likely_cause(lines, at)}", self._file, first_line + at)
+
+
+def _likely_cause(lines: list[str], at: int) -> str:
+    if lines[at].lstrip(" ").startswith("\t"):
+        return "; indent with spaces, not tabs"
+    if lines[at].startswith("```"):
+        return "; remove the Markdown fence"
+    if any("\xa0" in line for line in lines[max(at - 1, 0) : at + 1]):
+        return "; this line or the one before has a no-break space"
+    return ""
 
 
 def _merge(target: dict[str, Any], merged: Any) -> None:
