@@ -1,8 +1,8 @@
-"""The health of one object, for the kinds that Kubernetes itself defines."""
+"""The health of one object, for the kinds of Kubernetes itself and of common operators."""
 
 from collections.abc import Callable
 
-from tiphys.engine.health import cluster, jobs, pods, services, workloads
+from tiphys.engine.health import cluster, jobs, operators, pods, services, workloads
 from tiphys.model.directives import HOOK_FINALIZER
 from tiphys.model.live import PROGRESSING, UNKNOWN, Health
 from tiphys.model.objects import ApiKind, Json, dig
@@ -24,6 +24,7 @@ _RULES: dict[tuple[str, str], Callable[[Json], Health]] = {
     ("extensions", "Ingress"): services.assess_address,
     ("networking.k8s.io", "Ingress"): services.assess_address,
     ("policy", "PodDisruptionBudget"): cluster.assess_disruption_budget,
+    **operators.RULES,
 }
 
 
@@ -37,5 +38,5 @@ def assess(body: Json) -> Health | None:
     rule = _RULES.get(ApiKind.of(body).group_kind)
     try:
         return rule(body) if rule else None
-    except (TypeError, ValueError, AttributeError):
+    except (TypeError, ValueError, AttributeError, OverflowError):
         return Health(UNKNOWN, "Its status is malformed")
