@@ -1,0 +1,1 @@
+"""Users' Lua, jq and Jsonnet, run in a worker process that can be killed."""
