@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sys
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from tiphys.cli.command import command, split_pair
-from tiphys.cli.connection import app_argument, apps_argument, choose_apps, connected, selector_option
+from tiphys.cli.command import command, read_text, split_pair
+from tiphys.cli.connection import app_argument, apps_argument, choose_apps, connected, selector_option, timeout_option
 from tiphys.cli.spec_flags import Json, apply_flags, given_flags, spec_options
-from tiphys.cli.text import printable
+from tiphys.cli.text import confirm, printable
 from tiphys.model.errors import TiphysError
 
 if TYPE_CHECKING:
@@ -22,7 +22,10 @@ _validate_option = click.option("--validate/--no-validate", default=True, help="
 
 @command()
 @click.argument("name", metavar="[APP]", required=False)
-@click.option("--file", "-f", type=click.File("rb"), help="Read Applications from this YAML or JSON file; - is stdin.")
+@click.option("--name", "name_flag", hidden=True)
+@click.option(
+    "--file", "-f", type=click.Path(allow_dash=True), help="Read Applications from this YAML or JSON file; - is stdin."
+)
 @click.option("--upsert", is_flag=True, help="Replace the spec of an app that exists.")
 @click.option("--label", "-l", "labels", multiple=True, metavar="KEY=VALUE", help="A label for the app.")
 @click.option("--annotations", multiple=True, metavar="KEY=VALUE", help="An annotation for the app.")
@@ -31,11 +34,12 @@ _validate_option = click.option("--validate/--no-validate", default=True, help="
 @spec_options
 @connected
 async def create(
-    session: Session, name: str | None, file: IO[bytes] | None, upsert: bool, validate: bool, **flags: Any
+    session: Session, name: str | None, file: str | None, upsert: bool, validate: bool, **flags: Any
 ) -> None:
     """Create an application."""
     from tiphys.service.apps import create_app
 
+    name = (name or flags["name_flag"] or "").removeprefix(f"{session.namespace}/")
     bodies = _read_apps(file, name) if file else [_new_app(name, flags)]
     for body in bodies:
         _fill_in(body, session.namespace, flags)
@@ -47,17 +51,21 @@ async def create(
 
 @command("set")
 @app_argument
+@click.option("--source-position", type=int, default=0, help="Which of several sources to change, from 1.")
+@click.option("--source-name", default="", help="The same, by name.")
 @_validate_option
 @spec_options
 @connected
-async def set_(session: Session, name: str, validate: bool, **flags: Any) -> None:
+async def set_(
+    session: Session, name: str, source_position: int, source_name: str, validate: bool, **flags: Any
+) -> None:
     """Change an application's spec."""
     from tiphys.model.packed import copy
     from tiphys.service.apps import edit_app, get_app
 
     def changed_spec(app: Application) -> Json:
         spec = copy(app.section("spec"))
-        apply_flags(spec, flags)
+        apply_flags(spec, flags, source_name or source_position)
         return spec
 
     if not (given := given_flags(flags)):
@@ -84,6 +92,7 @@ async def set_(session: Session, name: str, validate: bool, **flags: Any) -> Non
 )
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 @click.option("--wait", is_flag=True, help="Return only when the app is gone.")
+@timeout_option
 @connected
 async def delete(
     session: Session,
@@ -93,6 +102,7 @@ async def delete(
     propagation_policy: str,
     yes: bool,
     wait: bool,
+    timeout: int,
 ) -> None:
     """Delete applications, and by default their resources."""
     from tiphys.cli.waiting import wait_until_gone
@@ -104,8 +114,11 @@ async def delete(
             continue
         await delete_app(session, app.name, cascade=cascade, background=propagation_policy == "background")
         if wait:
-            await wait_until_gone(session, app)
-        click.echo(f"application '{app.name}' deleted")
+            await wait_until_gone(session, app, timeout)
+        lingers = not wait and await session.applications.find(app.name)
+        click.echo(
+            f"application '{app.name}' deleted" + ("; it stays until a controller has cleaned up" if lingers else "")
+        )
 
 
 def _confirm(app: Application) -> bool:
@@ -113,26 +126,22 @@ def _confirm(app: Application) -> bool:
     from tiphys.service.tree import listed_resources
 
     print_resources(listed_resources(app), {})
-    return click.confirm(f"Delete '{app.name}' and its resources?")
+    return confirm(f"Delete '{app.name}' and its resources?")
 
 
 def _new_app(name: str | None, flags: Json) -> Json:
-    if not name or not flags["repo"] or not flags["path"]:
-        raise click.UsageError("give a name with --repo and --path, or a file with --file")
+    if not name or not flags["repo"] or not (flags["path"] or flags["helm_chart"]):
+        raise click.UsageError("give a name with --repo and --path or --helm-chart, or a file with --file")
     return {"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"name": name}}
 
 
-def _read_apps(file: IO[bytes], name: str | None) -> list[Json]:
-    from tiphys.model import limits
+def _read_apps(file: str, name: str | None) -> list[Json]:
     from tiphys.model.objects import APPLICATION, ApiKind
     from tiphys.sources.manifest_files import read_manifest_file
 
-    data = file.read(limits.MANIFEST_BYTES + 1)
-    if len(data) > limits.MANIFEST_BYTES:
-        raise TiphysError(f"{file.name} is larger than the limit of {limits.in_mib(limits.MANIFEST_BYTES)}")
-    manifests = read_manifest_file(data, file.name)
+    manifests = read_manifest_file(read_text(file).encode(), file)
     if not manifests:
-        raise TiphysError(f"{file.name} holds no Application")
+        raise TiphysError(f"{file} holds no Application")
     for manifest in manifests:
         body = manifest.body
         if ApiKind.of(body).group_kind != APPLICATION or not body["metadata"].get("name"):
@@ -158,7 +167,9 @@ def _fill_in(body: Json, namespace: str, flags: Json) -> None:
         if flags[part]:
             metadata[part] = metadata.get(part, {}) | dict(split_pair(text, flag) for text in flags[part])
     if flags["set_finalizer"]:
-        metadata["finalizers"] = list(dict.fromkeys([*(metadata.get("finalizers") or ()), CASCADE_FINALIZER]))
+        metadata["finalizers"] = list(
+            dict.fromkeys([*Fields(metadata, "metadata").texts("finalizers"), CASCADE_FINALIZER])
+        )
     spec = body["spec"] = Fields(body.get("spec"), "spec").raw
     apply_flags(spec, flags)
     spec.setdefault("project", "default")

@@ -16,6 +16,7 @@ from tiphys.cli.connection import (
     timeout_option,
     together,
 )
+from tiphys.cli.source_choice import chosen_revisions, revision_options
 from tiphys.cli.text import print_data, print_table, printable, styled
 from tiphys.model.errors import TiphysError
 
@@ -45,15 +46,18 @@ async def list_(
     """List applications."""
     from tiphys.cli.app_view import print_apps
     from tiphys.model.masking import mask_logins
-    from tiphys.model.source import repository_identity
+    from tiphys.model.source import repository_identity, sources_in
     from tiphys.service.apps import list_apps
+
+    def is_chosen(source: dict[str, Any]) -> bool:
+        is_from_repo = not repo or repository_identity(repo) == repository_identity(str(source.get("repoURL")))
+        return is_from_repo and path in (None, source.get("path"))
 
     apps = [
         app
         for app in await list_apps(session, selector)
         if (not projects or app.project in projects)
-        and (not repo or repository_identity(repo) == repository_identity(app.text("spec", "source", "repoURL")))
-        and (not path or path == app.text("spec", "source", "path"))
+        and any(is_chosen(source) for source in sources_in(app.section("spec")) or [{}])
         and (not cluster or cluster in (app.text("spec", "destination", field) for field in ("server", "name")))
     ]
     if output in _DATA:
@@ -97,19 +101,20 @@ async def get(
 
 @command()
 @app_argument
-@click.option("--revision", default="", help="Compare with this branch, tag or commit.")
+@revision_options
 @click.option("--exit-code/--no-exit-code", default=True, help="Exit non-zero when there is a difference.")
 @click.option("--diff-exit-code", type=click.IntRange(0, 255), default=1, show_default=True, help="The code for that.")
 @click.option("--refresh", "--hard-refresh", "--server-side-diff", is_flag=True, expose_value=False, help="Always so.")
 @output_option("diff", *_DATA)
 @connected
-async def diff(session: Session, name: str, revision: str, exit_code: bool, diff_exit_code: int, output: str) -> int:
+async def diff(session: Session, name: str, exit_code: bool, diff_exit_code: int, output: str, **flags: Any) -> int:
     """Show how the cluster (-) differs from Git (+)."""
     from tiphys.cli.app_view import change_as_data, print_difference
     from tiphys.service.apps import get_app
     from tiphys.service.comparing import diff_app
 
-    differences = await diff_app(session, await get_app(session, name), revision)
+    app = await get_app(session, name)
+    differences = await diff_app(session, app, chosen_revisions(app, flags))
     if output in _DATA:
         rows = [
             {
@@ -133,9 +138,9 @@ async def diff(session: Session, name: str, revision: str, exit_code: bool, diff
 @connected
 async def history(session: Session, name: str, output: str) -> None:
     """List the deployments that `rollback` can return to."""
-    from tiphys.cli.app_view import describe_initiator
+    from tiphys.cli.app_view import describe_initiator, describe_sources
     from tiphys.model.masking import mask_logins
-    from tiphys.model.objects import dig
+    from tiphys.model.source import short_revisions
     from tiphys.service.apps import get_app
 
     entries = (await get_app(session, name)).history
@@ -148,8 +153,8 @@ async def history(session: Session, name: str, output: str) -> None:
             (
                 entry.get("id"),
                 entry.get("deployedAt"),
-                str(entry.get("revision"))[:7],
-                dig(entry, "source", "targetRevision") or "HEAD",
+                short_revisions(entry),
+                describe_sources(entry)["Target"],
                 describe_initiator(entry),
             )
             for entry in entries
@@ -159,11 +164,12 @@ async def history(session: Session, name: str, output: str) -> None:
 
 @command()
 @app_argument
+@click.option("--project", expose_value=False, hidden=True)
 @output_option("tree", "tree=detailed", "wide", *_DATA)
 @connected
 async def resources(session: Session, name: str, output: str) -> None:
     """Show the resource tree, with the fields that have drifted."""
-    from tiphys.cli.app_view import drift_of, node_as_data, print_resources
+    from tiphys.cli.app_view import drift_of, node_as_data, print_conditions, print_resources
     from tiphys.service.apps import get_app
     from tiphys.service.tree import listed_resources, resource_tree
 
@@ -174,23 +180,24 @@ async def resources(session: Session, name: str, output: str) -> None:
         print_data([node_as_data(node, drift) for node in nodes], output)
     else:
         print_resources(nodes, drift)
+        print_conditions(app)
 
 
 @command()
 @app_argument
 @click.option("--source", type=click.Choice(["git", "live"]), default="git", show_default=True)
-@click.option("--revision", default="", help="Render this branch, tag or commit.")
+@revision_options
 @output_option("yaml", "json")
 @connected
-async def manifests(session: Session, name: str, source: str, revision: str, output: str) -> None:
+async def manifests(session: Session, name: str, source: str, output: str, **flags: Any) -> None:
     """Print the manifests, with Secret values masked."""
     from tiphys.service.apps import get_app
     from tiphys.service.comparing import desired_manifests, live_manifests
 
-    if revision and source == "live":
-        raise click.UsageError("--revision needs --source git")
     app = await get_app(session, name)
-    bodies = await (live_manifests(session, app) if source == "live" else desired_manifests(session, app, revision))
+    if (revisions := chosen_revisions(app, flags)) and source == "live":
+        raise click.UsageError("--revision needs --source git")
+    bodies = await (live_manifests(session, app) if source == "live" else desired_manifests(session, app, revisions))
     if output == "json":
         print_data(bodies, output)
         return

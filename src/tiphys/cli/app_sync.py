@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +21,9 @@ from tiphys.cli.connection import (
     timeout_option,
     together,
 )
+from tiphys.cli.source_choice import chosen_revisions, revision_options
 from tiphys.cli.spec_flags import Json
-from tiphys.cli.text import printable
+from tiphys.cli.text import confirm, print_data, remark
 from tiphys.model.errors import TiphysError
 
 if TYPE_CHECKING:
@@ -46,7 +49,7 @@ _resource_option = click.option(
 @click.option("--project", "projects", multiple=True, help="Sync the apps of this project.")
 @_prune_option
 @click.option("--dry-run", is_flag=True, help="Have the server check every write, and change nothing.")
-@click.option("--revision", help="Sync to this branch, tag or commit.")
+@revision_options
 @_resource_option
 @click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", help="Only resources with this label.")
 @click.option("--strategy", type=click.Choice(["hook", "apply"]), default="hook", help="apply runs no hooks.")
@@ -69,16 +72,20 @@ async def sync(session: Session, names: tuple[str, ...], selector: str, projects
     """Sync applications, and follow the progress."""
     from tiphys.service.syncing import start_sync
 
-    worst = 0
-    for app in await choose_apps(session, names, selector, projects):
-        request = await _sync_request(session, app, flags)
-        if flags["preview_changes"] and not await _previewed(session, app, flags):
-            continue
-        start = partial(start_sync, session, app.name, request, _extras(flags))
-        if flags["detach"]:
-            await _show(session, await start(), flags["output"], f"the sync of '{app.name}' has been requested")
-        else:
-            worst = max(worst, await _follow(session, app.name, start, flags["timeout"], flags["output"]))
+    worst, output, apps = 0, flags["output"], await choose_apps(session, names, selector, projects)
+    with _showing(session, output, is_one=len(names) == 1) as show:
+        for app in apps:
+            request = await _sync_request(session, app, flags)
+            if flags["preview_changes"] and not await _previewed(session, app, flags):
+                continue
+            start = partial(start_sync, session, app.name, request, _extras(flags))
+            if not flags["detach"]:
+                await show(app := await _follow(session, app.name, start, flags["timeout"], output))
+                worst = max(worst, _exit_code(app, minds_strays=True))
+            elif _is_data(output):
+                await show(await start())
+            else:
+                click.echo(f"the sync of '{(await start()).name}' has been requested")
     return worst
 
 
@@ -110,8 +117,10 @@ async def wait(
     goal = Goal(flags["synced"], healths, flags["operation"], flags["resources"])
     if not (goal.synced or goal.healths or goal.idle):
         goal = Goal(True, ("Healthy",), True, goal.resources)
-    for app in await choose_apps(session, names, selector):
-        await _show(session, await wait_for(session, app.name, goal, Progress(quiet=_is_data(output)), timeout), output)
+    apps = await choose_apps(session, names, selector)
+    with _showing(session, output, is_one=len(names) == 1) as show:
+        for app in apps:
+            await show(await wait_for(session, app.name, goal, Progress(quiet=_is_data(output)), timeout))
 
 
 @command()
@@ -127,7 +136,10 @@ async def rollback(session: Session, name: str, entry: int | None, prune: bool, 
 
     app = await get_app(session, name)
     start = partial(roll_back, session, app.name, entry, prune=prune)
-    return await _follow(session, app.name, start, timeout, output, minds_strays=False)
+    app = await _follow(session, app.name, start, timeout, output)
+    with _showing(session, output, is_one=True) as show:
+        await show(app)
+    return _exit_code(app, minds_strays=False)
 
 
 @command("terminate-op")
@@ -143,8 +155,10 @@ async def terminate_op(session: Session, name: str) -> None:
 async def _sync_request(session: Session, app: Application, flags: Json) -> Json:
     from tiphys.model.objects import without_empty
 
+    revisions = chosen_revisions(app, flags)
     request = {
         "revision": flags["revision"],
+        "revisions": list(revisions) if flags["revisions"] else None,
         "prune": flags["prune"],
         "dryRun": flags["dry_run"],
         "resources": await _resources(session, app, flags),
@@ -166,7 +180,7 @@ async def _resources(session: Session, app: Application, flags: Json) -> list[Js
         from tiphys.service.comparing import desired_manifests
 
         wanted = dict(split_pair(text, "--label") for text in flags["labels"])
-        bodies = await desired_manifests(session, app, flags["revision"] or "")
+        bodies = await desired_manifests(session, app, chosen_revisions(app, flags))
         labelled = [body for body in bodies if wanted.items() <= (dig(body, "metadata", "labels") or {}).items()]
         if not labelled:
             raise click.BadParameter(f"no resource of {app.name} has these labels", param_hint="--label")
@@ -194,28 +208,26 @@ async def _previewed(session: Session, app: Application, flags: Json) -> bool:
     from tiphys.cli.app_view import print_difference
     from tiphys.service.comparing import diff_app
 
-    differences = await diff_app(session, app, flags["revision"] or "")
-    for difference in differences:
-        print_difference(difference)
-    return not differences or flags["assume_yes"] or click.confirm(f"Sync '{app.name}'?")
+    differences = await diff_app(session, app, chosen_revisions(app, flags))
+    with redirect_stdout(sys.stderr if _is_data(flags["output"]) else sys.stdout):
+        for difference in differences:
+            print_difference(difference)
+    return not differences or flags["assume_yes"] or confirm(f"Sync '{app.name}'?")
 
 
 async def _follow(
-    session: Session,
-    name: str,
-    start: Callable[[], Awaitable[Application]],
-    timeout: int,
-    output: str,
-    *,
-    minds_strays: bool = True,
-) -> int:
-    """The exit code: 1 if the sync failed, or left the app OutOfSync for want of --prune."""
+    session: Session, name: str, start: Callable[[], Awaitable[Application]], timeout: int, output: str
+) -> Application:
     from tiphys.cli.waiting import Progress, run_operation
 
     app = await run_operation(session, name, start, Progress(quiet=_is_data(output)), timeout)
     if not app.operation_state:
         raise TiphysError(f"the sync of {name} was withdrawn before it began")
-    await _show(session, app, output)
+    return app
+
+
+def _exit_code(app: Application, *, minds_strays: bool) -> int:
+    """1 if the sync failed, or left the app OutOfSync for want of --prune."""
     request = app.section("status", "operationState", "operation", "sync")
     strays = sum(row.get("status") == "PruneSkipped" for row in app.sync_results)
     is_whole = minds_strays and not request.get("resources") and not request.get("dryRun")
@@ -225,17 +237,30 @@ async def _follow(
         problem = f"{strays} resources require pruning" + ("" if request.get("prune") else "; sync with --prune")
     else:
         return 0
-    click.echo(printable(problem), err=True)
+    remark(problem)
     return 1
 
 
-async def _show(session: Session, app: Application, output: str, instead: str = "") -> None:
+@contextmanager
+def _showing(session: Session, output: str, *, is_one: bool) -> Iterator[Callable[[Application], Awaitable[None]]]:
+    """As text, each app when it is done. As data, the one app that was named, or else a list."""
     from tiphys.cli.app_view import show_app
+    from tiphys.model.masking import mask_logins
 
-    if not _is_data(output):
-        click.echo(instead)
-    if _is_data(output) or not instead:
-        await show_app(session, app, output)
+    bodies: list[Json] = []
+
+    async def show(app: Application) -> None:
+        if _is_data(output):
+            bodies.append(mask_logins(app.body))
+        else:
+            click.echo()
+            await show_app(session, app, output)
+
+    try:
+        yield show
+    finally:
+        if bodies:
+            print_data(bodies[0] if is_one else bodies, output)
 
 
 def _is_data(output: str) -> bool:

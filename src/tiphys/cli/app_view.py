@@ -13,6 +13,7 @@ from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.masking import MASK, mask_logins, mask_text
 from tiphys.model.objects import Json, ResourceKey, dig, maps_at
+from tiphys.model.source import revisions_in, short_revisions, sources_in
 from tiphys.model.yaml_text import to_yaml
 from tiphys.service.session import Session
 from tiphys.service.tree import Node, listed_resources, resource_tree
@@ -35,13 +36,12 @@ async def show_app(
     if params:
         rows = [
             (entry.get("name"), entry.get("value"))
-            for entry in maps_at(app.body, "spec", "source", "helm", "parameters")
+            for source in sources_in(app.section("spec"))
+            for entry in maps_at(source, "helm", "parameters")
         ]
         click.echo()
         print_table(("PARAMETER", "VALUE"), rows)
-    if app.conditions:
-        click.echo()
-        print_table(("CONDITION", "MESSAGE"), ((row.get("type"), row.get("message")) for row in app.conditions))
+    print_conditions(app)
     if operation and app.operation_state:
         click.echo()
         _print_fields(_operation(app))
@@ -63,7 +63,8 @@ async def drift_of(session: Session, app: Application) -> Drift:
 
     try:
         return {
-            found.key: found.changes for found in await diff_app(session, app, app.text("status", "sync", "revision"))
+            found.key: found.changes
+            for found in await diff_app(session, app, revisions_in(app.section("status", "sync")))
         }
     except TiphysError as error:
         click.echo(f"The differing fields cannot be shown: {printable(error)}", err=True)
@@ -73,15 +74,13 @@ async def drift_of(session: Session, app: Application) -> Drift:
 def print_apps(apps: Sequence[Application]) -> None:
     rows = (
         (
-            app.name,
+            _name(app),
             app.text("status", "sync", "status") or "Unknown",
             app.text("status", "health", "status") or "Unknown",
             describe_policy(app),
             app.destination_namespace,
-            app.text("status", "sync", "revision")[:7],
-            mask_text(app.text("spec", "source", "repoURL")),
-            app.text("spec", "source", "path"),
-            app.text("spec", "source", "targetRevision") or "HEAD",
+            short_revisions(app.section("status", "sync")),
+            *describe_sources(app.section("spec")).values(),
             ",".join(dict.fromkeys(str(row.get("type")) for row in app.conditions)),
         )
         for app in apps
@@ -153,28 +152,43 @@ def age(moment: float) -> str:
     return f"{seconds // size}{unit}"
 
 
-def _summary(app: Application) -> dict[str, str]:
-    def spec(*path: str) -> str:
-        return printable(app.text("spec", *path))
+def describe_sources(holder: Json) -> dict[str, str]:
+    sources = sources_in(holder)
+    columns = {
+        "Repo": (mask_text(str(source.get("repoURL"))) for source in sources),
+        "Path": (source.get("chart") or source.get("path") or f"${source.get('ref')}" for source in sources),
+        "Target": (source.get("targetRevision") or "HEAD" for source in sources),
+    }
+    return {name: printable(",".join(map(str, values))) for name, values in columns.items()}
 
-    sync, commit = app.text("status", "sync", "status"), printable(app.text("status", "sync", "revision")[:7])
-    state = app.operation_state
+
+def print_conditions(app: Application) -> None:
+    if app.conditions:
+        click.echo()
+        print_table(("CONDITION", "MESSAGE"), ((row.get("type"), row.get("message")) for row in app.conditions))
+
+
+def _name(app: Application) -> str:
+    return f"{app.name} (being deleted)" if app.deleting_since else app.name
+
+
+def _summary(app: Application) -> dict[str, str]:
+    def with_detail(word: str, detail: str) -> str:
+        return f"{status_word(word)} ({printable(detail)})" if detail else status_word(word)
+
+    destination, sync = app.section("spec", "destination"), app.text("status", "sync", "status")
     return {
-        "Name": app.name + (" (being deleted)" if app.deleting_since else ""),
+        "Name": _name(app),
         "Project": printable(app.project),
-        "Server": spec("destination", "server") or spec("destination", "name"),
-        "Namespace": spec("destination", "namespace"),
-        "Repo": mask_text(spec("source", "repoURL")),
-        "Path": spec("source", "path"),
-        "Target": spec("source", "targetRevision") or "HEAD",
+        "Server": printable(destination.get("server") or destination.get("name") or ""),
+        "Namespace": printable(app.destination_namespace),
+        **describe_sources(app.section("spec")),
         "Sync Policy": describe_policy(app),
-        "Sync Status": status_word(sync) + (f" ({commit})" if commit else "")
-        if sync
-        else "no controller has looked yet",
-        "Health Status": status_word(app.text("status", "health", "status")),
-        "Last Sync": f"{status_word(str(state.get('phase')))}: {printable(state.get('message') or '')}"
-        if state
-        else "",
+        "Sync Status": with_detail(
+            sync or "no controller has looked yet", short_revisions(app.section("status", "sync"))
+        ),
+        "Health Status": with_detail(*(app.text("status", "health", field) for field in ("status", "message"))),
+        "Last Sync": with_detail(*(app.text("status", "operationState", field) for field in ("phase", "message"))),
     }
 
 
@@ -182,7 +196,7 @@ def _operation(app: Application) -> dict[str, str]:
     state = app.operation_state
     fields = {
         "Operation": "Dry run" if dig(state, "operation", "sync", "dryRun") else "Sync",
-        "Sync Revision": dig(state, "syncResult", "revision"),
+        "Sync Revision": ", ".join(revisions_in(state.get("syncResult"))),
         "Phase": state.get("phase"),
         "By": describe_initiator(state.get("operation")),
         "Start": state.get("startedAt"),

@@ -1,10 +1,18 @@
 """Commands that take flags as the argocd client does."""
 
 import functools
+from typing import Any
 
 import click
 
+from tiphys.model import limits
+from tiphys.model.errors import LimitExceeded, RenderError
+
 _TRUE, _FALSE = ("true", "t", "1"), ("false", "f", "0")
+
+
+class ReaderLeft(Exception):
+    """Whoever read our output, such as head, has had enough."""
 
 
 class _GoStyleCommand(click.Command):
@@ -20,6 +28,12 @@ class _GoStyleCommand(click.Command):
             else:
                 translated.append(argument)
         return super().parse_args(ctx, translated)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise ReaderLeft from None  # click would exit with 1, which means a difference or a failed sync
 
 
 command = functools.partial(click.command, cls=_GoStyleCommand)
@@ -42,3 +56,17 @@ def duration(_: click.Context, __: click.Parameter, text: str | None) -> str | N
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
     return text
+
+
+def read_text(file: str) -> str:
+    """`-` is stdin."""
+    from tiphys.model.documents import decode
+
+    try:
+        with click.open_file(file, "rb") as stream:
+            data = stream.read(limits.MANIFEST_BYTES + 1)
+    except OSError as error:
+        raise RenderError(f"cannot read it: {error.strerror}", file) from None
+    if len(data) > limits.MANIFEST_BYTES:
+        raise LimitExceeded(f"it is larger than the limit of {limits.in_mib(limits.MANIFEST_BYTES)}", file)
+    return decode(data)

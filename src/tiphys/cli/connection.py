@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 from click.shell_completion import CompletionItem
 
+from tiphys.cli.text import remark
 from tiphys.model.errors import TiphysError
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ class Connection(NamedTuple):
         from tiphys.service.session import open_session
 
         async def connected() -> Any:
-            async with open_session(*self.resolve()) as session:
+            async with open_session(*self.resolve(), remark) as session:
                 return await action(session)
 
         return run(connected())
@@ -89,12 +91,27 @@ def _complete_app(context: click.Context, _: click.Parameter, typed: str) -> lis
     return [CompletionItem(app.name) for app in apps if app.name.startswith(typed)]
 
 
+def _load_health_scripts(_: click.Context, __: click.Parameter, folder: Path | None) -> tuple[object, ...]:
+    if not folder:
+        return ()
+    from tiphys.scripts.health_folder import load_health_scripts
+
+    return load_health_scripts(folder)
+
+
 def output_option(*forms: str) -> Decorator:
     return click.option("--output", "-o", type=click.Choice(forms), default=forms[0], show_default=True)
 
 
 app_argument = click.argument("name", metavar="APP", shell_complete=_complete_app)
 apps_argument = click.argument("names", metavar="[APP]...", nargs=-1, shell_complete=_complete_app)
+health_scripts_option = click.option(
+    "--health-scripts",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    callback=_load_health_scripts,
+    metavar="DIR",
+    help="Lua health checks, as GROUP/KIND/health.lua.",
+)
 selector_option = click.option("--selector", "-l", default="", help="Choose apps by label, as in kubectl.")
 timeout_option = click.option("--timeout", type=click.IntRange(0), default=0, help="Give up after this many seconds.")
 refresh_options = together(

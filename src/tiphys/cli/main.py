@@ -1,16 +1,20 @@
 """The entry point: commands, and how errors leave the program."""
 
+import io
 import os
 import sys
 
 import click
 
-from tiphys.cli import app_change, app_read, app_sync, run
+from tiphys.cli import app_change, app_read, app_sync, health, migrate, run
+from tiphys.cli.command import ReaderLeft
 from tiphys.cli.text import printable
 from tiphys.model.errors import TiphysError
 
 # The exit codes of the argocd client.
-USAGE_ERROR, ERROR, INTERRUPTED = 1, 20, 130
+USAGE_ERROR, ERROR = 1, 20
+# Those of a shell.
+INTERRUPTED, CLOSED_PIPE = 130, 141
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -38,13 +42,15 @@ def completion(shell: str) -> None:
     click.echo(script(tiphys, {}, "tiphys", "_TIPHYS_COMPLETE").source())
 
 
-for command in run.COMMANDS:
+for command in (*run.COMMANDS, health.health, migrate.migrate):
     tiphys.add_command(command)
 for command in (*app_read.COMMANDS, *app_change.COMMANDS, *app_sync.COMMANDS):
     app.add_command(command)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         code = tiphys.main(prog_name="tiphys", standalone_mode=False)
         sys.stdout.flush()
@@ -56,8 +62,9 @@ def main() -> None:
         code = ERROR
     except (click.Abort, KeyboardInterrupt):
         code = INTERRUPTED
-    except BrokenPipeError:
-        # The reader, such as head, has had enough. This keeps Python from complaining again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 0
+    except (ReaderLeft, OSError) as error:
+        code = CLOSED_PIPE if isinstance(error, ReaderLeft | BrokenPipeError) else ERROR
+        if code == ERROR:
+            click.echo(f"Error: {error}", err=True)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails again as it exits
     sys.exit(code if isinstance(code, int) else 0)

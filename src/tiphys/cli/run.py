@@ -1,12 +1,18 @@
 """The commands that keep running: serve and sandbox."""
 
+from __future__ import annotations
+
 import logging
 import time
+from typing import TYPE_CHECKING
 
 import click
 
-from tiphys.cli.connection import Connection, connection_options
+from tiphys.cli.connection import Connection, connection_options, health_scripts_option
 from tiphys.cli.text import printable
+
+if TYPE_CHECKING:
+    from tiphys.model.settings import HealthScript
 
 
 class _LogFormat(logging.Formatter):
@@ -35,8 +41,11 @@ def _log_to_stderr(level: str, layout: str = "%(asctime)s %(levelname)s %(messag
 @click.option(
     "--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info", show_default=True
 )
+@health_scripts_option
 @connection_options
-def serve(connection: Connection, listen: str, plaintext: bool, log_level: str) -> None:
+def serve(
+    connection: Connection, listen: str, plaintext: bool, log_level: str, health_scripts: tuple[HealthScript, ...]
+) -> None:
     """Run the controller."""
     from tiphys.host.concurrency import run, until_signalled
     from tiphys.server.listener import bind
@@ -44,7 +53,7 @@ def serve(connection: Connection, listen: str, plaintext: bool, log_level: str) 
 
     _log_to_stderr(log_level)
     access, namespace = connection.resolve()
-    run(until_signalled(serve(access, namespace, bind(listen), plaintext=plaintext)))
+    run(until_signalled(serve(access, namespace, bind(listen), health_scripts, plaintext=plaintext)))
 
 
 @click.command()

@@ -13,6 +13,7 @@ from tiphys.cli.text import print_table, printable, status_word, styled
 from tiphys.cli.waiting import describe_trouble
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
+from tiphys.model.source import short_revisions
 from tiphys.sandbox.sandbox import Places
 
 
@@ -73,5 +74,5 @@ def _statuses(app: Application) -> tuple[str, str, str]:
     return (
         app.text("status", "sync", "status"),
         app.text("status", "health", "status"),
-        app.text("status", "sync", "revision")[:7],
+        short_revisions(app.section("status", "sync")),
     )

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
-from tiphys.cli.command import duration, split_pair
+from tiphys.cli.command import duration, read_text, split_pair
 from tiphys.cli.connection import Decorator, together
+from tiphys.cli.source_choice import source_index
+from tiphys.model.errors import InvalidSpec
 
 Json = dict[str, Any]
 # From the value in the spec, what was given, and the flag's name, to the new value. None removes it.
@@ -20,13 +22,25 @@ def _replace(_: Any, given: Any, __: str) -> Any:
     return list(given) if isinstance(given, tuple) else given
 
 
+def _shaped(current: Any, shape: type, place: str, of: type = object) -> Any:
+    """What the spec has, if a flag can add to it. An open CRD lets any shape in."""
+    if current is None:
+        return shape()
+    if not isinstance(current, shape) or (
+        isinstance(current, list) and not all(isinstance(item, of) for item in current)
+    ):
+        wanted = "a map" if shape is dict else "a list of maps" if of is dict else "a list of text"
+        raise InvalidSpec(f"what the spec has for {place} must be {wanted}; mend it with kubectl edit")
+    return current
+
+
 def _pairs(current: Json | None, given: tuple[str, ...], flag: str) -> Json:
-    return (current or {}) | dict(split_pair(text, flag) for text in given)
+    return dict(_shaped(current, dict, flag)) | dict(split_pair(text, flag) for text in given)
 
 
 def _named(value_field: str, convert: Callable[[str], Any] = str, **fixed: Any) -> Merge:
     def merge(current: list[Json] | None, given: tuple[str, ...], flag: str) -> list[Json]:
-        entries = {entry.get("name"): entry for entry in current or ()}
+        entries = {str(entry.get("name")): entry for entry in _shaped(current, list, flag, dict)}
         for name, value in (split_pair(text, flag) for text in given):
             entries[name] = {"name": name, value_field: convert(value), **fixed}
         return list(entries.values())
@@ -40,12 +54,17 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _images(current: list[str] | None, given: tuple[str, ...], _: str) -> list[str]:
-    return list({re.sub(r"=.*|(:[^:/@]*)?(@.*)?$", "", image): image for image in (*(current or ()), *given)}.values())
+def _images(current: list[str] | None, given: tuple[str, ...], flag: str) -> list[str]:
+    return list(
+        {
+            re.sub(r"=.*|(:[^:/@]*)?(@.*)?$", "", image): image
+            for image in (*_shaped(current, list, flag, str), *given)
+        }.values()
+    )
 
 
 def _sync_options(current: list[str] | None, given: tuple[str, ...], flag: str) -> list[str] | None:
-    options = list(current or ())
+    options: list[str] = _shaped(current, list, flag, str)
     for text in given:
         name = split_pair(text.removeprefix("!"), flag)[0]
         if text.startswith("!"):
@@ -56,14 +75,12 @@ def _sync_options(current: list[str] | None, given: tuple[str, ...], flag: str) 
 
 
 def _policy(current: Json | None, given: str, _: str) -> Json | None:
-    kept = {name: value for name, value in (current or {}).items() if name != "enabled"}
+    kept = {name: value for name, value in (current if isinstance(current, dict) else {}).items() if name != "enabled"}
     return kept if given.startswith("auto") else None
 
 
-def _file_text(_: click.Context, __: click.Parameter, file: IO[bytes] | None) -> str | None:
-    from tiphys.model.documents import decode
-
-    return decode(file.read()) if file else None
+def _file_text(_: click.Context, __: click.Parameter, file: str | None) -> str | None:
+    return read_text(file) if file else None
 
 
 class Flag(NamedTuple):
@@ -90,14 +107,17 @@ _SWITCH = {"default": None}
 _MANY = {"multiple": True}
 _PAIRS = {"multiple": True, "metavar": "KEY=VALUE"}
 _DURATION = {"callback": duration, "metavar": "DURATION"}
-_FILE = {"type": click.File("rb"), "callback": _file_text}
+_FILE = {"type": click.Path(allow_dash=True), "callback": _file_text}
 _POLICIES = {"type": click.Choice(["manual", "none", "automated", "auto", "automatic"]), "metavar": "manual|automated"}
 _HELM, _KUSTOMIZE, _RETRY = "source.helm", "source.kustomize", "syncPolicy.retry"
+_JSONNET = "source.directory.jsonnet"
 
 _FLAGS = (
     Flag("--repo", "source.repoURL", "The repository's URL."),
     Flag("--path", "source.path", "The folder in the repository."),
-    Flag("--revision", "source.targetRevision", "The branch, tag or commit to track."),
+    Flag("--helm-chart", "source.chart", "The chart, if --repo is a chart repository or an OCI registry."),
+    Flag("--ref", "source.ref", "The name by which other sources reach this one's files."),
+    Flag("--revision", "source.targetRevision", "The branch, tag, commit, chart version or version range to track."),
     Flag("--project", "project", "The AppProject."),
     Flag("--dest-server", "destination.server", "The cluster, by URL; by default this one."),
     Flag("--dest-name", "destination.name", "The cluster, by name."),
@@ -153,6 +173,15 @@ _FLAGS = (
     Flag("--helm-namespace", f"{_HELM}.namespace", "The namespace that the chart sees."),
     Flag("--helm-kube-version", f"{_HELM}.kubeVersion", "The Kubernetes version that the chart sees."),
     Flag("--helm-api-versions", f"{_HELM}.apiVersions", "An API version that the chart sees.", _MANY),
+    Flag("--helm-version", f"{_HELM}.version", "Only v3."),
+    Flag("--helm-pass-credentials", f"{_HELM}.passCredentials", "Has no effect.", _SWITCH),
+    Flag("--jsonnet-libs", f"{_JSONNET}.libs", "A library folder in the repository.", _MANY),
+    Flag("--jsonnet-tla-str", f"{_JSONNET}.tlas", "A top-level argument, as text.", _PAIRS, _named("value")),
+    Flag("--jsonnet-tla-code", f"{_JSONNET}.tlas", "The same, as code.", _PAIRS, _named("value", code=True)),
+    Flag("--jsonnet-ext-var-str", f"{_JSONNET}.extVars", "An external variable, as text.", _PAIRS, _named("value")),
+    Flag("--jsonnet-ext-var-code", f"{_JSONNET}.extVars", "The same, as code.", _PAIRS, _named("value", code=True)),
+    Flag("--kustomize-kube-version", f"{_KUSTOMIZE}.kubeVersion", "The Kubernetes version for helmCharts."),
+    Flag("--kustomize-api-versions", f"{_KUSTOMIZE}.apiVersions", "An API version for helmCharts.", _MANY),
     Flag("--nameprefix", f"{_KUSTOMIZE}.namePrefix", "Kustomize's namePrefix."),
     Flag("--namesuffix", f"{_KUSTOMIZE}.nameSuffix", "Kustomize's nameSuffix."),
     Flag("--kustomize-namespace", f"{_KUSTOMIZE}.namespace", "Kustomize's namespace."),
@@ -180,20 +209,25 @@ def given_flags(values: Json) -> list[Flag]:
     return [flag for flag in _FLAGS if values[flag.parameter] not in (None, ())]
 
 
-def apply_flags(spec: Json, values: Json) -> None:
+def apply_flags(spec: Json, values: Json, source: str | int = 0) -> None:
+    """`source` picks one of several, by name or position."""
     for flag in given_flags(values):
         *parents, field = flag.path.split(".")
-        given = values[flag.parameter]
-        if parents[-1:] == ["automated"] and (spec.get("syncPolicy") or {}).get("automated") is None:
+        holder, given = spec, values[flag.parameter]
+        if parents[:1] == ["source"] and spec.get("sources"):
+            holder, parents = spec["sources"][source_index(spec, source)], parents[1:]
+        if parents[-1:] == ["automated"] and not _is_automated(spec):
             if given:
                 raise click.UsageError(f"{flag.name} needs --sync-policy automated")
             continue
-        holder = spec
         for name in parents:
-            if not isinstance(holder.get(name), dict):
-                holder[name] = {}
+            holder[name] = _shaped(holder.get(name), dict, name)
             holder = holder[name]
         holder[field] = flag.merge(holder.get(field), given, flag.name)
         holder.pop(_DISPLACES.get(flag.name, ""), None)
         if holder[field] is None:
             del holder[field]
+
+
+def _is_automated(spec: Json) -> bool:
+    return _shaped(spec.get("syncPolicy"), dict, "syncPolicy").get("automated") is not None

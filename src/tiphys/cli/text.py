@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -32,6 +33,20 @@ def styled(text: str, **style: Any) -> str:
 
 def status_word(word: str) -> str:
     return styled(printable(word), fg=_COLOURS.get(word))
+
+
+def remark(text: str) -> None:
+    """On stderr, so that stdout is only the answer."""
+    click.echo(printable(text), err=True)
+
+
+def confirm(question: str) -> bool:
+    # The event loop would hold back Ctrl-C until the question is answered.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return click.confirm(question, err=True)
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

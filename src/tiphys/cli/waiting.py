@@ -8,15 +8,13 @@ from dataclasses import dataclass
 import click
 
 from tiphys.cli.resource_choice import chosen_resources
-from tiphys.cli.text import printable, status_word, styled
-from tiphys.model.application import REFRESH, Application
+from tiphys.cli.text import printable, remark, status_word, styled
+from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
-from tiphys.model.objects import ResourceKey, dig
-from tiphys.service.following import NextVersion, follow_app
+from tiphys.model.objects import ResourceKey
+from tiphys.service.following import NextVersion, follow_app, is_up_to_date
 from tiphys.service.session import Session
 from tiphys.service.tree import listed_resources
-
-_QUIET_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Goal:
     resources: Sequence[str]
 
     def is_met(self, app: Application) -> bool:
-        if not _is_up_to_date(app) or (self.idle and app.is_syncing):
+        if not is_up_to_date(app) or (self.idle and app.is_syncing):
             return False
         return all(
             (not self.synced or sync == "Synced") and (not self.healths or health in self.healths)
@@ -41,7 +39,7 @@ class Goal:
         return [(node.sync, node.health or "Healthy") for node in listed_resources(app) if node.key in keys]
 
     def is_degraded(self, app: Application) -> bool:
-        return _is_up_to_date(app) and any(health == "Degraded" for _, health in self.states(app))
+        return is_up_to_date(app) and any(health == "Degraded" for _, health in self.states(app))
 
 
 class Progress:
@@ -80,7 +78,7 @@ async def wait_for(session: Session, name: str, goal: Goal, progress: Progress, 
         # As the argocd client does, give up on turning Degraded, but not on starting out so.
         if was_well and "Healthy" in goal.healths and "Degraded" not in goal.healths and goal.is_degraded(app):
             raise TiphysError(f"{name} has become Degraded: {describe_trouble(app)}")
-        was_well = _is_up_to_date(app) and not goal.is_degraded(app)
+        was_well = is_up_to_date(app) and not goal.is_degraded(app)
         return False
 
     async with follow_app(session, name) as next_version:
@@ -88,14 +86,17 @@ async def wait_for(session: Session, name: str, goal: Goal, progress: Progress, 
 
 
 async def wait_until_gone(session: Session, app: Application, timeout: int = 0) -> None:
-    progress = Progress(quiet=True)
+    said = ""
     try:
         async with asyncio.timeout(timeout or None), follow_app(session, app.name) as next_version:
             while (current := await next_version()) and current.uid == app.uid:
-                if any(row.get("type") == "DeletionError" for row in current.conditions):
-                    progress.show(current)
+                problems = (str(row.get("message")) for row in current.conditions if row.get("type") == "DeletionError")
+                if (reason := next(problems, current.text("status", "health", "message"))) not in ("", said):
+                    remark(said := reason)
     except TimeoutError:
-        raise TiphysError(f"timed out ({timeout}s) waiting for {app.name} to be deleted") from None
+        raise TiphysError(
+            f"timed out ({timeout}s) waiting for {app.name} to be deleted{said and f': {said}'}"
+        ) from None
 
 
 async def _wait(
@@ -107,12 +108,6 @@ async def _wait(
     since: int = 0,
 ) -> Application:
     last: Application | None = None
-
-    def remark_on_silence() -> None:
-        if last and (not _is_up_to_date(last) or (last.operation is not None and not last.operation_state)):
-            click.echo("No controller has taken this up yet. Is `tiphys serve` running?", err=True)
-
-    remark = asyncio.get_running_loop().call_later(_QUIET_SECONDS, remark_on_silence)
     try:
         async with asyncio.timeout(timeout or None):
             while last := await next_version():
@@ -122,16 +117,7 @@ async def _wait(
                         return last
     except TimeoutError:
         raise TiphysError(f"timed out ({timeout}s) waiting for {name}: {describe_trouble(last)}") from None
-    finally:
-        remark.cancel()
     raise TiphysError(f"the application {name} was deleted")
-
-
-def _is_up_to_date(app: Application) -> bool:
-    """Whether the status is about the present spec."""
-    compared = app.section("status", "sync", "comparedTo")
-    same = all(compared.get(part) == dig(app.body, "spec", part) for part in ("source", "destination"))
-    return same and REFRESH not in app.annotations
 
 
 def _lines(app: Application) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -158,7 +144,7 @@ def _lines(app: Application) -> Iterator[tuple[str, tuple[str, ...]]]:
 
 
 def describe_trouble(app: Application | None) -> str:
-    if not app or not _is_up_to_date(app):
+    if not app or not is_up_to_date(app):
         return "no controller has compared it; is `tiphys serve` running?"
     reasons = [app.text("status", "operationState", "message") or "its sync has not begun"] if app.is_syncing else []
     reasons += [str(row.get("message")) for row in app.conditions if str(row.get("type")).endswith("Error")]

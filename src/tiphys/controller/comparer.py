@@ -1,136 +1,159 @@
 """From an Application to its comparison: check, render, read the cluster, compare."""
 
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
+from tiphys.controller.scripted_health import ScriptedHealth
 from tiphys.controller.verdicts import Verdicts
-from tiphys.engine.comparison import Comparison, Live, resource_states, shared_resources
-from tiphys.engine.plan import namespace_key
+from tiphys.controller.world import Subject, World
+from tiphys.engine.comparison import Comparison, Live, ResourceState, resource_states, shared_resources
+from tiphys.engine.managed_namespace import NAMESPACE_KIND, namespace_differs, namespace_key
 from tiphys.engine.support import reasons_to_keep_out, unsupported_in_use
-from tiphys.engine.targets import Condition, Desired, Stamp, prepare
-from tiphys.kube.client import Client
-from tiphys.kube.discovery import Discovery
+from tiphys.engine.targets import Condition, Desired, Stamp, Target, prepare
 from tiphys.kube.errors import KindUnavailable, Unreachable
-from tiphys.kube.live_state import LiveState, Wanted
+from tiphys.kube.live_state import Wanted
 from tiphys.kube.writes import Writer
 from tiphys.model.application import Application
 from tiphys.model.errors import InvalidSpec, RepositoryUnavailable, TiphysError
-from tiphys.model.ignore_rule import IgnoreRule
-from tiphys.model.objects import ApiKind, Json, ResourceKey, dig
-from tiphys.model.settings import Settings
-from tiphys.model.source import Source
-from tiphys.sources.job import Capabilities, Request
-from tiphys.sources.render import Rendered, Sources
+from tiphys.model.manifest import Origin
+from tiphys.model.objects import CRD, ApiKind, ResourceKey, dig
+from tiphys.model.source import SourceList
+from tiphys.sources.field_places import place_of_field
+from tiphys.sources.remotes import Resolver
+from tiphys.sources.render import Rendered
+from tiphys.sources.renderer import Order, Renderer
 
-_NAMESPACE_KIND = ApiKind("", "v1", "Namespace")
 _DISCOVERY_SECONDS = 2  # between two looks for a kind that is not served
-
-
-@dataclass(frozen=True)
-class World:
-    """What the apps of one cluster share."""
-
-    client: Client
-    discovery: Discovery
-    live_state: LiveState
-    sources: Sources
-
-    @property
-    def capabilities(self) -> Capabilities:
-        return Capabilities(self.discovery.version, self.discovery.api_versions)
-
-
-@dataclass(frozen=True)
-class Subject:
-    """An app with all that governs it."""
-
-    app: Application
-    project: Json | None
-    settings: Settings
-
-    @property
-    def ignore_rules(self) -> tuple[IgnoreRule, ...]:
-        return self.app.spec.ignore_rules + self.settings.ignore_rules
-
-    def request(self, source: Source) -> Request:
-        app, options = self.app, self.settings.data.get("kustomize.buildOptions", "")
-        return Request(app.name, app.project, app.destination_namespace, source, self.settings.manifest_bytes, options)
 
 
 class Comparer:
     """One app's. It remembers enough to answer at almost no cost while nothing has changed."""
 
     def __init__(self, world: World) -> None:
-        self.verdicts = Verdicts(Writer(world.client, world.discovery, dry_run=True, warns=False), world.live_state)
+        self.verdicts = Verdicts(Writer(world.client, world.discovery, dry_run=True), world.live_state, world.scripts)
+        self.renderer = Renderer(world.workspaces, world.scripts)
         self.listed_after = time.monotonic()  # refs that were listed earlier are too old for this app
         self.discovered_after = 0.0  # likewise, for believing that a kind is not served
         self._world = world
+        self._health = ScriptedHealth(world.scripts, world.health_scripts)
         self._prepared: list[tuple[object, Desired]] = []
+        self._rendered: tuple[Rendered, ...] = ()
+        self._places: dict[tuple[Origin, str], Origin] = {}
 
-    async def compare(self, subject: Subject, source: Source | None = None, revision: str = "") -> Comparison:
-        """By default with the app's own source at its target revision. Raises only for trouble that should pass."""
+    async def compare(
+        self, subject: Subject, sources: SourceList | None = None, revisions: tuple[str, ...] = ()
+    ) -> Comparison:
+        """By default with the app's own sources at their target revisions. Raises only for trouble that should pass."""
         app = subject.app
         if reasons := reasons_to_keep_out(app, subject.project, subject.settings):
             return Comparison(app, conditions=tuple(Condition("InvalidSpecError", reason) for reason in reasons))
         await self._world.discovery.refresh(after=0)
-        comparison = await self.render(subject, source, revision)
+        comparison = await self.render(subject, sources, revisions)
         desired = comparison.desired
         try:
-            live = await self.view(app, desired)
+            live = await self.view(subject, desired)
         except KindUnavailable as error:
-            return replace(comparison, conditions=(*comparison.conditions, Condition("ComparisonError", str(error))))
-        if not desired:
-            return replace(comparison, live=live, resources=resource_states(app.name, None, live, {}))
-        verdicts = await self.verdicts.compare(desired.resources, live, subject.ignore_rules)
+            return comparison.with_error("ComparisonError", str(error))
+        comparison = replace(comparison, live=live, notes=tuple(self._health.failures))
+        try:
+            verdicts = await self.verdicts.compare(desired.resources, live, subject.ignore_rules) if desired else {}
+        except InvalidSpec as error:
+            return comparison.with_error("ComparisonError", str(error))
         resources = resource_states(app.name, desired, live, verdicts)
+        if not desired:
+            return replace(comparison, resources=resources)
         return replace(
             comparison,
-            live=live,
             resources=resources,
-            conditions=(*comparison.conditions, *shared_resources(app.name, resources)),
+            notes=(*comparison.notes, *shared_resources(app.name, resources), *self._unknown_fields(app, resources)),
             unserved=desired.kinds.difference(self._world.discovery.served),
-            namespace_differs=_namespace_differs(app),
+            namespace_differs=namespace_differs(app, live),
         )
 
-    async def render(self, subject: Subject, source: Source | None = None, revision: str = "") -> Comparison:
+    async def render(
+        self, subject: Subject, sources: SourceList | None = None, revisions: tuple[str, ...] = ()
+    ) -> Comparison:
         """The half of a comparison that comes from Git."""
-        app, sources, commit = subject.app, self._world.sources, ""
+        comparison, resolver = Comparison(subject.app), self._resolver(subject, self.listed_after)
         try:
-            source = app.spec.source if source is None else source
-            snapshot = await sources.repository(source.url).resolve(revision or source.revision, self.listed_after)
-            commit = snapshot.commit
-            rendered = await sources.render(subject.request(source), snapshot, self._world.capabilities)
-            desired = self._prepare(subject, rendered)
-            if not desired.kinds.issubset(self._world.discovery.served):
-                await self._world.discovery.refresh(max(self.discovered_after, time.monotonic() - _DISCOVERY_SECONDS))
-                desired = self._prepare(subject, rendered)
-            unsupported = tuple(unsupported_in_use(app, subject.project or {}, desired, subject.settings))
+            order = self._order(subject, sources, revisions)
+            resolved = await self.renderer.resolve(order, resolver)
+            comparison = replace(comparison, revisions=tuple(found.snapshot.revision for found in resolved))
+            rendered = await self.renderer.render(order, resolved, resolver)
+            desired = await self._desired(subject, rendered)
+            unsupported = tuple(unsupported_in_use(subject.app, subject.project or {}, desired, subject.settings))
         except Unreachable:
             raise
         except TiphysError as error:
-            condition = Condition(
+            failed = comparison.with_error(
                 "InvalidSpecError" if isinstance(error, InvalidSpec) else "ComparisonError", str(error)
             )
-            return Comparison(
-                app, commit, conditions=(condition,), git_is_down=isinstance(error, RepositoryUnavailable)
-            )
-        return Comparison(app, commit, rendered.source_type, desired, conditions=desired.conditions + unsupported)
-
-    async def view(self, app: Application, desired: Desired | None) -> Live:
-        return await self._world.live_state.view(
-            app.name, _wanted(app, desired), app.recorded_kinds | (desired.kinds if desired else set())
+            return replace(failed, git_is_down=isinstance(error, RepositoryUnavailable))
+        warnings = [resolver.remote(reference).warning_about(reference.revision) for reference in order.references]
+        ambiguous = tuple(Condition("AmbiguousRevisionWarning", warning) for warning in warnings if warning)
+        if not subject.app.is_syncing:
+            self._world.remotes.keep_only(subject.app.name, resolver.used)
+        types = tuple(part.source_type for part in rendered)
+        return replace(
+            comparison, source_types=types, desired=desired, conditions=desired.conditions + unsupported + ambiguous
         )
 
-    def _prepare(self, subject: Subject, rendered: Rendered) -> Desired:
+    async def view(self, subject: Subject, desired: Desired | None) -> Live:
+        app = subject.app
+        kinds = app.recorded_kinds | (desired.kinds if desired else set())
+        live = await self._world.live_state.view(app.name, _wanted(app, desired), kinds)
+        return await self._health.assess(live, subject.settings.health_scripts)
+
+    async def same_render_at(self, subject: Subject, revisions: tuple[str, ...] = ()) -> tuple[str, ...] | None:
+        """If the last render also holds at these revisions, by default the latest listed: what they resolve to."""
+        resolver = self._resolver(subject, listed_after=0)
+        try:
+            order = self._order(subject, None, revisions)
+            resolved = await self.renderer.resolve(order, resolver)
+            is_same = await self.renderer.recall(order, resolved, resolver) == self._rendered
+        except TiphysError:
+            return None
+        return tuple(found.snapshot.revision for found in resolved) if is_same else None
+
+    def place_of(self, target: Target, field: str) -> Origin:
+        if (target.origin, field) not in self._places:
+            files = (file for part in self._rendered for file in part.files)
+            self._places[target.origin, field] = place_of_field(field, target.origin, files)
+        return self._places[target.origin, field]
+
+    def _resolver(self, subject: Subject, listed_after: float) -> Resolver:
+        return Resolver(self._world.remotes, subject.logins, subject.app.name, subject.app.project, listed_after)
+
+    def _order(self, subject: Subject, sources: SourceList | None, revisions: tuple[str, ...]) -> Order:
+        return Order(subject.request, sources or subject.app.spec.sources, revisions, self._world.capabilities)
+
+    async def _desired(self, subject: Subject, rendered: tuple[Rendered, ...]) -> Desired:
+        if rendered != self._rendered:
+            self._rendered, self._places = rendered, {}
+        discovery = self._world.discovery
+        if not self._prepare(subject, rendered).kinds.issubset(discovery.served):
+            await discovery.refresh(max(self.discovered_after, time.monotonic() - _DISCOVERY_SECONDS))
+        return self._prepare(subject, rendered)
+
+    def _prepare(self, subject: Subject, rendered: tuple[Rendered, ...]) -> Desired:
         app, settings, discovery = subject.app, subject.settings, self._world.discovery
         mark = Stamp(app.name, app.destination_namespace, settings.tracking)
         inputs = (rendered, mark, settings.exclusions, settings.inclusions, discovery.changes)
         for known, desired in self._prepared:
             if known == inputs:
                 return desired
-        desired = prepare(rendered.manifests, mark, settings, discovery.is_namespaced)
+        manifests = (manifest for part in rendered for manifest in part.manifests)
+        desired = prepare(manifests, mark, settings, discovery.is_namespaced)
         self._prepared = [(inputs, desired), *self._prepared[: 1 if app.is_syncing else 0]]
         return desired
+
+    def _unknown_fields(self, app: Application, resources: tuple[ResourceState, ...]) -> Iterator[Condition]:
+        for state in (state for state in resources if state.verdict.unknown_fields):
+            if state.target and app.spec.options.overridden_by(state.directives.options).value("Validate") != "false":
+                for field in state.verdict.unknown_fields:
+                    problem = f"{state.key} has the unknown field {field}, which the server drops"
+                    yield Condition("UnknownFieldWarning", f"{self.place_of(state.target, field)}: {problem}")
 
 
 def recorded_objects(app: Application) -> Wanted:
@@ -141,20 +164,11 @@ def recorded_objects(app: Application) -> Wanted:
 def _wanted(app: Application, desired: Desired | None) -> Wanted:
     if desired:
         wanted = {target.key: target.kind for target in desired.resources + desired.hooks if target.key.name}
-    else:
-        wanted = {key: kind for key, kind in recorded_objects(app).items() if key.kind == "CustomResourceDefinition"}
+    else:  # CRDs carry no mark to find them by
+        wanted = {key: kind for key, kind in recorded_objects(app).items() if key.group_kind == CRD}
     options = (dig(app.body, "spec", "syncPolicy", "syncOptions"), dig(app.operation, "sync", "syncOptions"))
-    if any(isinstance(entries, list) and "CreateNamespace=true" in entries for entries in options):
-        wanted.setdefault(namespace_key(app.destination_namespace), _NAMESPACE_KIND)
-    return wanted
-
-
-def _namespace_differs(app: Application) -> bool:
-    """As in Argo CD, managedNamespaceMetadata is compared with the last sync's, and not with the cluster."""
-    if not app.spec.options.enabled("CreateNamespace") or not (
-        result := app.section("status", "operationState", "syncResult")
+    if app.destination_namespace and any(
+        isinstance(entries, list) and "CreateNamespace=true" in entries for entries in options
     ):
-        return False
-    return (result.get("managedNamespaceMetadata") or {}) != app.section(
-        "spec", "syncPolicy", "managedNamespaceMetadata"
-    )
+        wanted.setdefault(namespace_key(app.destination_namespace), NAMESPACE_KIND)
+    return wanted

@@ -7,12 +7,12 @@ import time
 from collections.abc import AsyncIterator, Collection
 from pathlib import Path
 
-from tiphys.controller.comparer import World
 from tiphys.controller.events import Events
 from tiphys.controller.installation import Installation
 from tiphys.controller.poller import Poller
 from tiphys.controller.reconciler import Reconciler, Surroundings
 from tiphys.controller.scheduler import Scheduler
+from tiphys.controller.world import World
 from tiphys.host.concurrency import background, wait_for_event
 from tiphys.kube.cache import ClusterCache
 from tiphys.kube.client import Client
@@ -20,10 +20,12 @@ from tiphys.kube.discovery import DEFINITIONS, Discovery
 from tiphys.kube.mirror import Mirror
 from tiphys.model.application import REFRESH, SKIP_RECONCILE, Application
 from tiphys.model.errors import TiphysError
-from tiphys.model.objects import dig
-from tiphys.model.source import repository_identity
-from tiphys.sources.render import Sources
-from tiphys.sources.repository import Repository
+from tiphys.model.live import UNKNOWN
+from tiphys.model.objects import Json, dig
+from tiphys.model.settings import HealthScript
+from tiphys.model.source import repository_identity, revisions_in
+from tiphys.sources.remote import Remote
+from tiphys.sources.remotes import Remotes
 
 log = logging.getLogger(__name__)
 
@@ -32,26 +34,25 @@ _DISCOVERY_SECONDS = 180
 
 
 class Controller:
-    def __init__(self, client: Client, namespace: str, cache_folder: Path) -> None:
+    def __init__(
+        self, client: Client, namespace: str, cache_folder: Path, health_scripts: tuple[HealthScript, ...] = ()
+    ) -> None:
         self.installation = Installation(client, namespace, self._on_app, self._on_settings)
         self._tasks = asyncio.TaskGroup()
         self._scheduler = Scheduler(self._tasks, self._reconcile)
-        self._sources = Sources(cache_folder, self._on_repository)
-        self._poller = Poller(self._sources, lambda: self.installation.settings, self._on_polled)
+        self._remotes = Remotes(cache_folder, self._on_remote)
+        self._poller = Poller(self._remotes, lambda: self.installation.settings, self._on_polled)
         self._discovery = Discovery(client)
         self._cache = ClusterCache(client, self._discovery, self._tasks, self._wake_if_known)
-        self._world = World(client, self._discovery, self._cache, self._sources)
+        self._world = World(client, self._discovery, self._cache, self._remotes, health_scripts)
         self._around = Surroundings(self._world, self._cache, self.installation, Events(client), asyncio.Event())
         self._reconcilers: dict[str, Reconciler] = {}
         self._deleted: dict[str, Application] = {}
         self._asked_at: dict[str, float] = {}  # when each app last gave us reason to list its refs anew
         self._sweep_is_due, self._kinds_changed = asyncio.Event(), asyncio.Event()
+        self._changed_groups: set[str] = set()
         self._definitions = Mirror(
-            client,
-            DEFINITIONS.path(),
-            lambda body: str(body["metadata"]["resourceVersion"]),
-            lambda *_: self._kinds_changed.set(),
-            metadata_only=True,
+            client, DEFINITIONS.path(), _definition_version, self._on_definition, metadata_only=True
         )
 
     @contextlib.asynccontextmanager
@@ -62,9 +63,9 @@ class Controller:
     def refresh_repositories(self, urls: Collection[str]) -> None:
         """Look at once for news in the repositories that these addresses stand for."""
         pushed, now = set(map(repository_identity, urls)), time.monotonic()
-        for repository in self._sources.repositories.values():
-            if repository_identity(repository.url) in pushed:
-                self._tasks.create_task(repository.list_refs(now))
+        for remote in self._remotes.all():
+            if repository_identity(remote.address.url) in pushed:
+                self._tasks.create_task(remote.relist(now))
 
     async def _run(self) -> None:
         async with self._tasks:
@@ -81,7 +82,7 @@ class Controller:
         if not app or app.annotations.get(SKIP_RECONCILE) == "true":
             return None
         if name not in self._reconcilers:
-            self._reconcilers[name] = Reconciler(app, self._around)
+            self._reconcilers[name] = Reconciler(self._around)
             self._reconcilers[name].comparer.listed_after = 0
         comparer = self._reconcilers[name].comparer
         comparer.listed_after = max(comparer.listed_after, self._asked_at.get(name, 0))
@@ -94,11 +95,9 @@ class Controller:
             self._around.events.emit(app, "ResourceDeleted", "The application was deleted")
         del self._deleted[app.name]
         self._cache.forget(app.name)
-        self._sources.forget(app.name)
+        self._remotes.keep_only(app.name, set())
         if not self.installation.app(app.name):
             self._asked_at.pop(app.name, None)
-        if not self._apps_using(url := _url_of(app)):
-            self._sources.repositories.pop(url, None)
 
     def _on_app(self, old: Application | None, new: Application | None) -> None:
         if old and (not new or new.uid != old.uid):
@@ -117,46 +116,33 @@ class Controller:
         for app in self.installation.all_apps():
             self._scheduler.wake(app.name)
 
-    def _on_repository(self, repository: Repository) -> None:
+    def _on_remote(self, remote: Remote) -> None:
         self._poller.reconsider()
-        self._tasks.create_task(self._offer(repository))
+        for name in self._remotes.users_of(remote):
+            self._tasks.create_task(self._offer(name))
 
-    async def _offer(self, repository: Repository) -> None:
-        """Wake at once the apps that a new commit touches. The others only have a new revision to show."""
-        by_revision: dict[str, list[Application]] = {}
-        for app in self._apps_using(repository.url):
-            by_revision.setdefault(app.text("spec", "source", "targetRevision").strip() or "HEAD", []).append(app)
-        for revision, apps in by_revision.items():
-            commit = repository.listed_commit(revision)
-            for app in apps:
-                is_settled = app.text("status", "sync", "status") != "Unknown" and not app.is_syncing
-                if is_settled and app.text("status", "sync", "revision") == commit:
-                    continue
-                if is_settled and commit and await self._is_untouched(app, repository, revision):
-                    self._scheduler.wake_when_idle(app.name)
-                else:
-                    self._scheduler.wake(app.name)
+    async def _offer(self, name: str) -> None:
+        """Wake the app at once if a new commit touches it. Otherwise it has only a new revision to show."""
+        app, reconciler = self.installation.app(name), self._reconcilers.get(name)
+        revisions = None
+        if app and reconciler and app.text("status", "sync", "status") != UNKNOWN and not app.is_syncing:
+            with contextlib.suppress(Exception):  # the app's own run meets it again, and reports it
+                revisions = await reconciler.comparer.same_render_at(reconciler.subject(app))
+        if not app or revisions is None:
+            self._scheduler.wake(name)
+        elif revisions != revisions_in(app.section("status", "sync")):
+            self._scheduler.wake_when_idle(name)
 
-    async def _is_untouched(self, app: Application, repository: Repository, revision: str) -> bool:
-        try:
-            snapshot = await repository.resolve(revision, listed_after=0)
-            reconciler = self._reconcilers.get(app.name)
-            request = reconciler and reconciler.subject(app).request(app.spec.source)
-            return bool(request and self._sources.is_rendered(request, snapshot, self._world.capabilities))
-        except TiphysError:
-            return False  # the app's own run reports it
+    def _on_polled(self, remote: Remote) -> None:
+        for name in self._remotes.users_of(remote):
+            if reconciler := self._reconcilers.get(name):
+                reconciler.polled = not remote.failures
+            self._scheduler.wake_when_idle(name)
 
-    def _on_polled(self, repository: Repository) -> None:
-        apps = self._apps_using(repository.url)
-        if not apps and not any(app.is_syncing for app in self.installation.all_apps()):
-            self._sources.repositories.pop(repository.url, None)
-        for app in apps:
-            if reconciler := self._reconcilers.get(app.name):
-                reconciler.polled = not repository.failures
-            self._scheduler.wake_when_idle(app.name)
-
-    def _apps_using(self, url: str) -> list[Application]:
-        return [app for app in self.installation.all_apps() if _url_of(app) == url]
+    def _on_definition(self, old: tuple[str, str] | None, new: tuple[str, str] | None) -> None:
+        if old and new:
+            self._changed_groups.add(new[0].partition(".")[2])
+        self._kinds_changed.set()
 
     def _wake_if_known(self, name: str) -> None:
         if name in self._reconcilers:
@@ -168,6 +154,7 @@ class Controller:
         while True:
             await wait_for_event(self._kinds_changed, _DISCOVERY_SECONDS)
             self._kinds_changed.clear()
+            groups, self._changed_groups = self._changed_groups, set()
             for pause in (0.2, 1):
                 await asyncio.sleep(pause)
                 with contextlib.suppress(TiphysError):
@@ -177,6 +164,10 @@ class Controller:
                     for name, reconciler in self._reconcilers.items():
                         if reconciler.needs_discovery:
                             self._scheduler.wake_when_idle(name)
+            # With another schema, the server may keep a field that it used to drop.
+            for name in {name for group in groups for name in self._cache.users_of(group)} & self._reconcilers.keys():
+                self._reconcilers[name].comparer.verdicts.clear()
+                self._scheduler.wake_when_idle(name)
 
     async def _sweep_now_and_then(self) -> None:
         while True:
@@ -192,12 +183,12 @@ class Controller:
                 await wait_for_event(self._sweep_is_due, _SWEEP_SECONDS)
 
 
-def _url_of(app: Application) -> str:
-    return app.text("spec", "source", "repoURL").strip()
+def _definition_version(body: Json) -> tuple[str, str]:
+    return body["metadata"]["name"], body["metadata"]["resourceVersion"]
 
 
 def _asks_for_git(old: Application, new: Application) -> bool:
     refresh = new.annotations.get(REFRESH)
-    paths = (("spec", "source"), ("metadata", "deletionTimestamp"))
+    paths = (("spec", "source"), ("spec", "sources"), ("metadata", "deletionTimestamp"))
     is_changed = any(dig(old.body, *path) != dig(new.body, *path) for path in paths)
     return is_changed or refresh not in (None, old.annotations.get(REFRESH))

@@ -4,10 +4,12 @@ import contextlib
 import time
 from dataclasses import dataclass
 
-from tiphys.controller.comparer import Comparer, Subject
+from tiphys.controller.comparer import Comparer
 from tiphys.controller.executor import Executor
 from tiphys.controller.record import Overtaken, Record
-from tiphys.engine.status import with_conditions
+from tiphys.controller.world import Subject
+from tiphys.engine.comparison import Live
+from tiphys.engine.status import status_while_deleting, with_conditions
 from tiphys.engine.support import reasons_to_keep_out
 from tiphys.engine.targets import Condition, Desired
 from tiphys.engine.teardown import HOOK_STAGES, OUR_FINALIZERS, Teardown, next_hook_phase, teardown_step
@@ -15,6 +17,7 @@ from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.errors import ApiError, Conflict, KindUnavailable
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.live import LiveObject
+from tiphys.model.objects import Json
 
 _RETRY_SECONDS = 10
 
@@ -30,24 +33,23 @@ class Deleter:
         """Gives the time to look again, if no watch will tell."""
         try:
             while any(name in OUR_FINALIZERS for name in self.record.app.finalizers):
-                teardown = await self._next_step()
+                teardown, live = await self._next_step()
                 await self._carry_out(teardown)
                 if not teardown.finished:
-                    # While a failed hook is being retried, its failure stays on show.
-                    if teardown.problem or not next_hook_phase(self.record.app):
-                        await self._report(teardown.problem)
+                    await self._report(teardown, live)
                     return teardown.wake_at
         except (ApiError, KindUnavailable, InvalidSpec) as error:
-            await self._report(str(error))
+            await self.record.save(self._conditions(str(error)), refreshed=True)
             return time.time() + _RETRY_SECONDS
         return None
 
-    async def _next_step(self) -> Teardown:
+    async def _next_step(self) -> tuple[Teardown, Live]:
         app, subject = self.record.app, self.subject
         if reasons := reasons_to_keep_out(app, subject.project, subject.settings):
             raise InvalidSpec(f"{reasons[0]}. To delete the app and leave its resources, remove its finalizers")
         desired = await self._render(phase) if (phase := next_hook_phase(app)) else None
-        return teardown_step(app, desired, await self.comparer.view(app, desired), time.time())
+        live = await self.comparer.view(subject, desired)
+        return teardown_step(app, desired, live, time.time()), live
 
     async def _render(self, phase: str) -> Desired:
         rendered = await self.comparer.render(self.subject)
@@ -70,7 +72,19 @@ class Deleter:
             if not kept:
                 raise Overtaken  # it is gone, whatever the reply shows
 
-    async def _report(self, problem: str) -> None:
+    async def _report(self, teardown: Teardown, live: Live) -> None:
+        app = self.record.app
+        if (teardown.create or teardown.delete or teardown.release) and not teardown.problem:
+            return  # those changes wake us again
+        status = status_while_deleting(app, live, teardown.waiting_for or teardown.problem, time.time())
+        # While a failed hook is being retried, its failure stays on show.
+        if teardown.problem or not next_hook_phase(app):
+            status |= self._conditions(teardown.problem)
+        await self.record.save(status, refreshed=True)
+
+    def _conditions(self, problem: str) -> Json:
         conditions = [Condition("DeletionError", problem)] if problem else []
-        rows = with_conditions(self.record.app, conditions, time.time(), replacing=("DeletionError",))
-        await self.record.save({"conditions": rows or None}, refreshed=True)
+        return {
+            "conditions": with_conditions(self.record.app, conditions, time.time(), replacing=("DeletionError",))
+            or None
+        }

@@ -13,6 +13,7 @@ from tiphys.model.limits import shorten
 from tiphys.model.masking import mask_text
 from tiphys.model.objects import Json, dig
 from tiphys.model.operation import IN_PROGRESS, SUCCEEDED
+from tiphys.model.source import revisions_in
 from tiphys.model.times import format_time
 
 log = logging.getLogger(__name__)
@@ -77,9 +78,8 @@ class Events:
 
 
 def _describe_start(state: Json) -> str:
-    revision = (
-        dig(state, "syncResult", "revision") or dig(state, "operation", "sync", "revision") or "the latest commit"
-    )
+    revisions = revisions_in(state.get("syncResult")) or revisions_in(dig(state, "operation", "sync"))
+    revision = ", ".join(revisions) or "the latest commit"
     if dig(state, "operation", "initiatedBy", "automated"):
         return f"Initiated automated sync to {revision}"
     return f"{dig(state, 'operation', 'initiatedBy', 'username') or 'Someone'} initiated sync to {revision}"
@@ -87,6 +87,6 @@ def _describe_start(state: Json) -> str:
 
 def _describe_end(state: Json) -> str:
     what = "Partial sync operation" if dig(state, "operation", "sync", "resources") else "Sync operation"
-    revision = dig(state, "syncResult", "revision")
+    revision = ", ".join(revisions_in(state.get("syncResult")))
     outcome = "succeeded" if state.get("phase") == SUCCEEDED else f"failed: {state.get('message')}"
     return f"{what} to {revision} {outcome}" if revision else f"{what} {outcome}"

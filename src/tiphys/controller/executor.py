@@ -5,12 +5,13 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from typing import assert_never
 
-from tiphys.controller.comparer import Subject, World
-from tiphys.controller.verdicts import Verdicts
+from tiphys.controller.comparer import Comparer
+from tiphys.controller.world import Subject, World
 from tiphys.engine import hooks
 from tiphys.engine.actions import Action, Apply, Check, Prune, Release, Remove, StartHook
+from tiphys.engine.comparison import Comparison
 from tiphys.engine.ignore import Ignored
-from tiphys.engine.plan import Role, Task
+from tiphys.engine.plan import Plan, Role, Task
 from tiphys.engine.progress import APPLIED, PRUNED, REFUSED, Result
 from tiphys.engine.targets import Target
 from tiphys.host.concurrency import map_concurrently
@@ -30,9 +31,9 @@ _DISCOVERY_PAUSES = (0, 0.05, 0.2, 0.5, 1, 2)
 class Executor:
     """An action that finds its object changed only brings the cache up to date; the next step decides anew."""
 
-    def __init__(self, world: World, cache: ClusterCache, verdicts: Verdicts, subject: Subject) -> None:
+    def __init__(self, world: World, cache: ClusterCache, comparer: Comparer, subject: Subject) -> None:
         self.results: list[Result] = []  # kept here, so that an error in one action does not lose those of the others
-        self._world, self._cache, self._verdicts, self._subject = world, cache, verdicts, subject
+        self._world, self._cache, self._comparer, self._subject = world, cache, comparer, subject
         self._writer = Writer(world.client, world.discovery)
 
     async def run(self, actions: Sequence[Action]) -> None:
@@ -40,6 +41,28 @@ class Executor:
         if await self._discovers_new_kinds(writes):
             return
         await map_concurrently(self._run_one, actions)
+
+    async def find_malformed(self, plan: Plan, comparison: Comparison) -> tuple[tuple[Task, str], ...]:
+        """The tasks with a value of the wrong type, so that their sync can fail before it has changed anything."""
+        verdicts = {state.key: state.verdict for state in comparison.resources if state.live and state.is_compared}
+
+        async def problem(task: Task) -> str:
+            if task.key in verdicts or not task.target:
+                return verdicts[task.key].malformed if task.target else ""
+            try:
+                await replace(self._writer, dry_run=True).create(task.target.body)
+            except ApiError as error:
+                return str(error) if error.is_malformed else ""
+            return ""
+
+        writes = [task for task in plan.tasks if task.needs_write]
+        # A CRD of this same sync may change what is the right type.
+        checked = (
+            [task for task in writes if all(key.group_kind != CRD for key in task.needs)] if len(writes) > 1 else []
+        )
+        return tuple(
+            (task, said) for task, said in zip(checked, await map_concurrently(problem, checked), strict=True) if said
+        )
 
     async def delete(self, live: LiveObject, propagation: str, *, if_unchanged: bool = True) -> None:
         if HOOK_FINALIZER in live.finalizers:
@@ -58,15 +81,15 @@ class Executor:
                 hook = newer
         raise Conflict(409, f"{hook.key} keeps changing")
 
-    async def create_hook(self, hook: Target) -> tuple[str, ...]:
-        """Gives the server's warnings."""
+    async def create_hook(self, hook: Target) -> Written | None:
+        """None if it exists."""
         try:
             written = await self._writer.create(_held(hook.body))
         except AlreadyExists:
             await self._cache.reload(hook.kind, hook.key)
-            return ()
+            return None
         self._cache.note(written.body)
-        return written.warnings
+        return written
 
     async def _discovers_new_kinds(self, tasks: list[Task]) -> bool:
         """If so, the plan must be made again: scopes and existing objects are only now known."""
@@ -118,8 +141,8 @@ class Executor:
             await self.delete(live, "Background")
             return None
         self._cache.note(written.body)
-        self._verdicts.note_written(task.target, written.body, self._subject.ignore_rules)
-        return Result.of(task, APPLIED, RUNNING, _describe("configured" if live else "created", written.warnings))
+        self._comparer.verdicts.note_written(task.target, written, self._subject.ignore_rules)
+        return Result.of(task, APPLIED, RUNNING, self._describe(task, "configured" if live else "created", written))
 
     async def _check(self, task: Task, live: LiveObject | None) -> Result:
         assert task.target
@@ -129,12 +152,11 @@ class Executor:
                 task, APPLIED, SUCCEEDED, f"not checked: the cluster does not serve {task.kind} yet (dry run)"
             )
         if task.role is Role.HOOK and hooks.is_recreated(task):
-            verb, warnings = "created", await _check_create(writer, task.target.body)
-        elif written := await self._write(task, live, writer):
-            verb, warnings = "configured" if live else "created", written.warnings
+            verb, written = "created", await _check_create(writer, task.target.body)
         else:
-            verb, warnings = "replaced", ()
-        return Result.of(task, APPLIED, SUCCEEDED, _describe(f"{verb} (dry run)", warnings))
+            written = await self._write(task, live, writer)
+            verb = "created" if not live else "configured" if written else "replaced"
+        return Result.of(task, APPLIED, SUCCEEDED, self._describe(task, f"{verb} (dry run)", written))
 
     async def _write(self, task: Task, found: LiveObject | None, writer: Writer) -> Written | None:
         """None if the object must be deleted first. By then the server has accepted the one that will follow it."""
@@ -144,7 +166,10 @@ class Executor:
             return await writer.apply(desired, None)
         live = found.body
         if task.options.enabled("RespectIgnoreDifferences"):
-            desired = Ignored.for_resource(task.key, self._subject.ignore_rules).kept_as_live(desired, live)
+            ignored = Ignored.for_resource(task.key, self._subject.ignore_rules)
+            desired = (await self._comparer.verdicts.with_selections(ignored, desired, live)).kept_as_live(
+                desired, live
+            )
         # Deleting a namespace or a CRD would take everything in it along.
         forces = task.options.enabled("Force") and task.key.group_kind not in (NAMESPACE, CRD)
         if not (forces and replaces):
@@ -159,7 +184,9 @@ class Executor:
     async def _start_hook(self, task: Task, live: LiveObject | None) -> Result:
         assert task.target
         if not live:
-            return Result.of(task, APPLIED, RUNNING, _describe("created", await self.create_hook(task.target)))
+            return Result.of(
+                task, APPLIED, RUNNING, self._describe(task, "created", await self.create_hook(task.target))
+            )
         if hooks.is_recreated(task):
             return Result.of(task, APPLIED, RUNNING, "created")  # by us, just before a crash
         self._cache.note((await self._writer_for(task).apply(_held(task.target.body), live.body)).body)
@@ -171,7 +198,15 @@ class Executor:
         return Result.of(task, PRUNED, SUCCEEDED, "pruned")
 
     def _writer_for(self, task: Task) -> Writer:
-        return replace(self._writer, warns=task.options.value("Validate") != "false")
+        return replace(self._writer, records=not task.options.enabled("ServerSideApply"))
+
+    def _describe(self, task: Task, verb: str, written: Written | None) -> str:
+        assert task.target
+        warnings = list(written.warnings) if written else []
+        if written and task.options.value("Validate") != "false":
+            places = ((field, self._comparer.place_of(task.target, field)) for field in written.unknown_fields)
+            warnings += (f'unknown field "{field}" at {place}' for field, place in places)
+        return "; ".join([verb, *(f"warning: {warning}" for warning in warnings)])
 
     def _note(self, before: LiveObject, after: Json | None) -> None:
         if after:
@@ -180,13 +215,13 @@ class Executor:
             self._cache.note_gone(before)
 
 
-async def _check_create(dry_runs: Writer, body: Json) -> tuple[str, ...]:
+async def _check_create(dry_runs: Writer, body: Json) -> Written | None:
     try:
-        return (await dry_runs.create(body)).warnings
+        return await dry_runs.create(body)
     except ApiError as error:
         # These clash with the very object that is about to make room.
         if isinstance(error, AlreadyExists) or "already allocated" in str(error) or "exceeded quota" in str(error):
-            return ()
+            return None
         raise
 
 
@@ -195,7 +230,3 @@ def _held(hook: Json) -> Json:
     finalizers = hook["metadata"].get("finalizers")
     hook["metadata"]["finalizers"] = [*(finalizers if isinstance(finalizers, list) else ()), HOOK_FINALIZER]
     return hook
-
-
-def _describe(verb: str, warnings: Sequence[str]) -> str:
-    return "; ".join([verb, *(f"warning: {warning}" for warning in warnings)])

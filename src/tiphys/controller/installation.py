@@ -1,18 +1,20 @@
-"""The objects in our own namespace: Applications, projects and settings."""
+"""The objects in our own namespace: Applications, projects, settings and repository logins."""
 
 import asyncio
 import base64
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any
 
 from tiphys.kube.applications import Applications, application_from
 from tiphys.kube.client import Client
-from tiphys.kube.discovery import APPLICATIONS, CONFIG_MAPS, PROJECTS, SECRETS
-from tiphys.kube.errors import NotFound
+from tiphys.kube.discovery import APPLICATIONS, CONFIG_MAPS, PROJECTS, SECRETS, Served
+from tiphys.kube.errors import ApiError, NotFound
 from tiphys.kube.mirror import Mirror, item_name
 from tiphys.model.application import Application
 from tiphys.model.errors import InvalidSpec
+from tiphys.model.logins import CERTIFICATES_NAME, KNOWN_HOSTS_NAME, SECRET_SELECTOR, Logins, StoredRepository
 from tiphys.model.objects import Json, dig
 from tiphys.model.settings import SECRET_NAME, SETTINGS_NAME, Settings
 
@@ -33,25 +35,31 @@ class Installation:
         self._client, self._namespace = client, namespace
         self._reported = ""
 
-        def changed(*_: object) -> None:
-            on_settings()
+        self._on_settings = on_settings
+        self._logins: Logins | None = None
 
         def mirror(
-            path: str, convert: Callable[[Json], Any], on_change: Callable[..., None], name: str = ""
+            served: Served, convert: Callable[[Json], Any], on_change: Callable[..., None], **query: str
         ) -> Mirror[Any]:
-            query = {"fieldSelector": f"metadata.name={name}"} if name else {}
-            return Mirror(client, path, convert, on_change, self._report, query)
+            return Mirror(client, served.path(namespace), convert, on_change, self._report, query)
 
-        self.apps: Mirror[Application] = mirror(APPLICATIONS.path(namespace), application_from, on_app)
-        self._projects: Mirror[Json] = mirror(
-            PROJECTS.path(namespace), lambda body: {"spec": body.get("spec")}, changed
+        def named(
+            served: Served, name: str, convert: Callable[[Json], Any], on_change: Callable[..., None]
+        ) -> Mirror[Any]:
+            return mirror(served, convert, on_change, fieldSelector=f"metadata.name={name}")
+
+        self.apps: Mirror[Application] = mirror(APPLICATIONS, application_from, on_app)
+        self._projects: Mirror[Json] = mirror(PROJECTS, lambda body: {"spec": body.get("spec")}, self._changed)
+        self._settings: Mirror[Settings] = named(
+            CONFIG_MAPS, SETTINGS_NAME, lambda body: Settings.parse(_data(body)), self._changed
         )
-        self._settings: Mirror[Settings] = mirror(
-            CONFIG_MAPS.path(namespace), lambda body: Settings.parse(body.get("data") or {}), changed, SETTINGS_NAME
+        self._secret: Mirror[dict[str, bytes]] = named(SECRETS, SECRET_NAME, _secret_data, lambda *_: None)
+        self._repositories: Mirror[StoredRepository] = mirror(
+            SECRETS, StoredRepository.parse, self._changed, labelSelector=SECRET_SELECTOR
         )
-        self._secret: Mirror[dict[str, bytes]] = mirror(
-            SECRETS.path(namespace), _secret_data, lambda *_: None, SECRET_NAME
-        )
+        self._known_hosts: Mirror[Json] = named(CONFIG_MAPS, KNOWN_HOSTS_NAME, _data, self._changed)
+        self._certificates: Mirror[Json] = named(CONFIG_MAPS, CERTIFICATES_NAME, _data, self._changed)
+        self._for_logins: tuple[Mirror[Any], ...] = (self._repositories, self._known_hosts, self._certificates)
         self._essential: dict[str, Mirror[Any]] = {
             "Applications": self.apps,
             "AppProjects": self._projects,
@@ -60,12 +68,15 @@ class Installation:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as watches:
-            for mirror in (*self._essential.values(), self._secret):
+            for mirror in (*self._essential.values(), *self._for_logins, self._secret):
                 watches.create_task(mirror.run())
 
     async def current(self) -> None:
         for mirror in self._essential.values():
             await mirror.current()
+        for mirror in self._for_logins:
+            with contextlib.suppress(ApiError):  # public repositories need no right to read Secrets
+                await mirror.current()
 
     @property
     def problem(self) -> str:
@@ -80,6 +91,16 @@ class Installation:
     @property
     def settings(self) -> Settings:
         return self._settings.items.get(item_name(self._namespace, SETTINGS_NAME)) or _DEFAULTS
+
+    @property
+    def logins(self) -> Logins:
+        if not self._logins:
+            stored = [entry for _, entry in sorted(self._repositories.items.items()) if entry]
+            hosts, certificates = (
+                next(iter(mirror.items.values()), None) for mirror in (self._known_hosts, self._certificates)
+            )
+            self._logins = Logins.of(stored, hosts, certificates)
+        return self._logins
 
     def app(self, name: str) -> Application | None:
         return self.apps.items.get(item_name(self._namespace, name))
@@ -112,6 +133,10 @@ class Installation:
             raise InvalidSpec(f"{key} in {SECRET_NAME} refers to a Secret or a key that does not exist")
         return found
 
+    def _changed(self, *_: object) -> None:
+        self._logins = None
+        self._on_settings()
+
     def _report(self) -> None:
         is_broken = any(mirror.error for mirror in self._essential.values())
         if is_broken and not self._reported:
@@ -119,6 +144,10 @@ class Installation:
         elif self._reported and not is_broken:
             log.info("the cluster can be read again")
         self._reported = self.problem if is_broken else ""
+
+
+def _data(config_map: Json) -> Json:
+    return config_map.get("data") or {}
 
 
 def _secret_data(body: Json) -> dict[str, bytes]:

@@ -1,12 +1,14 @@
 """Running an app's operation for as long as there is something to do right now."""
 
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
-from tiphys.controller.comparer import Comparer, Subject
+from tiphys.controller.comparer import Comparer
 from tiphys.controller.executor import Executor
 from tiphys.controller.record import Record
+from tiphys.controller.world import Subject
 from tiphys.engine import operation_state as states
 from tiphys.engine.comparison import Comparison
 from tiphys.engine.plan import Run, make_plan
@@ -14,11 +16,11 @@ from tiphys.engine.progress import Progress
 from tiphys.engine.step import Step, step, terminate
 from tiphys.engine.support import reasons_to_keep_out
 from tiphys.kube.errors import ApiError, Conflict, KindUnavailable
-from tiphys.model.errors import InvalidSpec
+from tiphys.model.errors import InvalidSpec, TiphysError
 from tiphys.model.fields import Fields
 from tiphys.model.objects import Json, dig
 from tiphys.model.operation import ERROR, RUNNING, TERMINATING, Operation
-from tiphys.model.source import Source
+from tiphys.model.source import SourceList, revisions_in, sources_in
 from tiphys.model.times import parse_time
 
 _MOST_IDLE_STEPS = 20
@@ -62,7 +64,11 @@ class OperationRunner:
                 return self._halt(comparison, progress)
             assert comparison.live is not None
             run = Run(operation, parse_time(self.state.get("startedAt")), frozenset(key for key, _ in progress.results))
-            taken = step(make_plan(comparison, self.subject.app.spec, run), comparison.live, progress, time.time())
+            plan = make_plan(comparison, self.subject.app.spec, run)
+            if not (progress.results or idle_steps or plan.dry_run) and any(task.needs_write for task in plan.tasks):
+                await self.save(self.state)
+                plan = replace(plan, refusals=plan.refusals + await self.executor.find_malformed(plan, comparison))
+            taken = step(plan, comparison.live, progress, time.time())
             if taken.progress.phase != RUNNING:
                 return await self._finish(taken)
             self.state = states.with_progress(self.state, taken.progress)
@@ -72,33 +78,43 @@ class OperationRunner:
             if taken.must_save_first or not self._is_on_record():
                 await self.save(self.state)
             self.record.check()
-            self.executor.results.clear()
-            await self.executor.run(taken.actions)
-            idle_steps = 0 if self.executor.results else idle_steps + 1
-            progress = taken.progress.with_results(self.executor.results)
-            self.state = states.with_progress(self.state, progress)
+            progress = await self._act(taken)
+            idle_steps = idle_steps + 1 if progress is taken.progress else 0
         await self.save(self.state)
         raise Conflict(409, "the objects to sync keep changing")
+
+    async def _act(self, taken: Step) -> Progress:
+        self.executor.results.clear()
+        try:
+            await self.executor.run(taken.actions)
+        except TiphysError:
+            # What did happen must not be done again: a forced replace would run its Job twice.
+            with contextlib.suppress(TiphysError):
+                await self.save(states.with_progress(self.state, taken.progress.with_results(self.executor.results)))
+            raise
+        progress = taken.progress.with_results(self.executor.results)
+        self.state = states.with_progress(self.state, progress)
+        return progress
 
     async def _compare(self, operation: Operation) -> Comparison:
         """With the commit and source that this attempt began with."""
         app, result = self.subject.app, self.state.get("syncResult") or {}
-        if result.get("revision") and result.get("source"):
-            source = Source.parse(Fields(result["source"], "status.operationState.syncResult.source"))
-            return await self.comparer.compare(self.subject, source, result["revision"])
+        if revisions_in(result) and sources_in(result):
+            pinned = SourceList.parse(Fields(result, "status.operationState.syncResult"))
+            return await self.comparer.compare(self.subject, pinned, revisions_in(result))
         refreshes = operation.retry.refresh and self.state.get("retryCount")
         if refreshes or not operation.automated:
             self.comparer.listed_after = time.monotonic()
-        source = app.spec.source if refreshes or not operation.source else operation.source
-        comparison = await self.comparer.compare(self.subject, source, "" if refreshes else operation.revision)
-        if comparison.revision:
-            self.state = states.pinned(self.state, app, comparison.revision, source.raw)
+        sources = app.spec.sources if refreshes or not operation.sources else operation.sources
+        comparison = await self.comparer.compare(self.subject, sources, () if refreshes else operation.revisions)
+        if comparison.revisions:
+            self.state = states.pinned(self.state, app, sources, comparison.revisions)
         return comparison
 
     def _is_on_record(self) -> bool:
         """Nothing is written to the cluster before the attempt, with its commit, has been saved."""
         saved = self.record.app.operation_state
-        paths = (("phase",), ("startedAt",), ("finishedAt",), ("syncResult", "revision"))
+        paths = (("phase",), ("startedAt",), ("finishedAt",), ("syncResult", "revision"), ("syncResult", "revisions"))
         return all(dig(saved, *path) == dig(self.state, *path) for path in paths)
 
     def _halt(self, comparison: Comparison, progress: Progress) -> None:
@@ -115,7 +131,7 @@ class OperationRunner:
         subject, progress = self.subject, states.progress_of(self.state)
         may_write = not reasons_to_keep_out(subject.app, subject.project, subject.settings)
         try:
-            live = await self.comparer.view(subject.app, None) if may_write else {}
+            live = await self.comparer.view(subject, None) if may_write else {}
         except KindUnavailable:
             live = {}
         await self._finish(terminate(live, progress))
@@ -128,12 +144,8 @@ class OperationRunner:
             try:
                 await self.executor.run(last.actions)
             except ApiError as error:
-                last = replace(
-                    last,
-                    progress=replace(
-                        last.progress, message=f"{last.progress.message}; a hook was not deleted: {error}"
-                    ),
-                )
+                message = f"{last.progress.message}; a hook was not deleted: {error}"
+                last = Step(last.progress.saying(message, last.progress.phase))
         self._end(last.progress)
 
     def _end(self, progress: Progress) -> None:

@@ -1,26 +1,31 @@
 """Asking each repository for news, once for all of its apps."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from tiphys.host.concurrency import wait_for_event
 from tiphys.model.settings import Settings
-from tiphys.sources.render import Sources
-from tiphys.sources.repository import Repository
+from tiphys.sources.remote import Remote
+from tiphys.sources.remotes import Remotes
 
 _LONGEST_RETRY_PAUSE = 30
 
 
+@dataclass
+class _Turn:
+    polled_at: float = field(default_factory=time.monotonic)
+    jitter: float = field(default_factory=random.random)
+    is_polling: bool = False
+
+
 class Poller:
-    def __init__(
-        self, sources: Sources, settings: Callable[[], Settings], on_polled: Callable[[Repository], None]
-    ) -> None:
-        self._sources, self._settings, self._on_polled = sources, settings, on_polled
-        self._jitter: dict[str, float] = {}
-        self._polled_at: dict[str, float] = {}
-        self._polling: set[str] = set()
+    def __init__(self, remotes: Remotes, settings: Callable[[], Settings], on_polled: Callable[[Remote], None]) -> None:
+        self._remotes, self._settings, self._on_polled = remotes, settings, on_polled
+        self._turns: dict[Remote, _Turn] = {}
         self._changed = asyncio.Event()
 
     def reconsider(self) -> None:
@@ -31,35 +36,27 @@ class Poller:
         async with asyncio.TaskGroup() as polls:
             while True:
                 self._changed.clear()
-                now, pause = time.monotonic(), 5.0
-                for url in self._polled_at.keys() - self._sources.repositories.keys():
-                    del self._polled_at[url]
-                    self._jitter.pop(url, None)
-                for url, repository in self._sources.repositories.items():
-                    if url in self._polling or (due := self._due(repository, now)) is None:
-                        continue
-                    if due <= now:
-                        self._polling.add(url)
-                        polls.create_task(self._poll(repository))
+                self._turns = {remote: self._turns.get(remote) or _Turn() for remote in self._remotes.all()}
+                pause = 5.0
+                for remote, turn in self._turns.items():
+                    if (wait := self._due(remote, turn) - time.monotonic()) <= 0:
+                        turn.is_polling = True
+                        polls.create_task(self._poll(remote))
                     else:
-                        pause = min(pause, due - now)
+                        pause = min(pause, wait)
                 await wait_for_event(self._changed, max(pause, 0.05))
 
-    def _due(self, repository: Repository, now: float) -> float | None:
-        settings, url = self._settings(), repository.url
-        polled_at = self._polled_at.setdefault(url, now)
-        times = []
+    def _due(self, remote: Remote, turn: _Turn) -> float:
+        settings, due = self._settings(), math.inf
         if settings.poll_seconds:
-            jitter = self._jitter.setdefault(url, random.random()) * settings.poll_jitter_seconds
-            times.append(polled_at + settings.poll_seconds + jitter)
-        if repository.failures:
-            times.append(repository.listed_at + min(2 ** min(repository.failures, 8), _LONGEST_RETRY_PAUSE))
-        return min(times, default=None)
+            due = turn.polled_at + settings.poll_seconds + turn.jitter * settings.poll_jitter_seconds
+        if remote.failures:
+            due = min(due, remote.listed_at + min(2 ** min(remote.failures, 8), _LONGEST_RETRY_PAUSE))
+        return math.inf if turn.is_polling else due
 
-    async def _poll(self, repository: Repository) -> None:
-        await repository.list_refs(time.monotonic())
-        self._polled_at[repository.url] = time.monotonic()
-        self._jitter.pop(repository.url, None)
-        self._polling.discard(repository.url)
-        self._on_polled(repository)
+    async def _poll(self, remote: Remote) -> None:
+        if remote.is_followed or remote.failures:
+            await remote.relist(time.monotonic())
+        self._turns[remote] = _Turn()
+        self._on_polled(remote)
         self.reconsider()

@@ -5,13 +5,14 @@ import contextlib
 import time
 from dataclasses import dataclass
 
-from tiphys.controller.comparer import Comparer, Subject, World
+from tiphys.controller.comparer import Comparer
 from tiphys.controller.deletion import Deleter
 from tiphys.controller.events import Events
 from tiphys.controller.executor import Executor
 from tiphys.controller.installation import Installation
 from tiphys.controller.operations import OperationRunner
 from tiphys.controller.record import Overtaken, Record
+from tiphys.controller.world import Subject, World
 from tiphys.engine import operation_state as states
 from tiphys.engine.auto_sync import Decision, Fights, after_heal, decide_auto_sync
 from tiphys.engine.comparison import Comparison
@@ -22,11 +23,12 @@ from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.applications import Edits
 from tiphys.kube.cache import ClusterCache
 from tiphys.kube.errors import Conflict, Unreachable
-from tiphys.model.application import REFRESH, Application
+from tiphys.model.application import GENERATE_PATHS, REFRESH, Application
 from tiphys.model.directives import HOOK_FINALIZER
 from tiphys.model.errors import TiphysError
-from tiphys.model.live import UNKNOWN
+from tiphys.model.live import OUT_OF_SYNC, UNKNOWN
 from tiphys.model.objects import Json
+from tiphys.model.source import revisions_in
 from tiphys.model.times import format_time
 
 # Trouble with the API server that lasts this long goes into the status, if that can be written.
@@ -43,8 +45,7 @@ class Surroundings:
 
 
 class Reconciler:
-    def __init__(self, app: Application, surroundings: Surroundings) -> None:
-        self.uid = app.uid
+    def __init__(self, surroundings: Surroundings) -> None:
         self.comparer = Comparer(surroundings.world)
         self.polled = False  # the next run records its time, even if nothing has changed
         self.needs_discovery = False
@@ -54,7 +55,7 @@ class Reconciler:
 
     def subject(self, app: Application) -> Subject:
         installation = self._around.installation
-        return Subject(app, installation.project(app.project), installation.settings)
+        return Subject(app, installation.project(app.project), installation.settings, installation.logins)
 
     async def reconcile(self, app: Application) -> float | None:
         """Gives the time at which to run again, if no watch will tell."""
@@ -77,13 +78,25 @@ class Reconciler:
     async def _keep(self, record: Record) -> float | None:
         await self._take_refresh(record.app)
         comparison = await self.comparer.compare(self.subject(record.app))
-        decision = decide_auto_sync(record.app, comparison, self._fights, time.time())
+        is_untouched = await self._is_untouched_since_last_sync(record.app, comparison)
+        decision = decide_auto_sync(record.app, comparison, self._fights, time.time(), is_untouched=is_untouched)
         if decision.operation or record.app.is_syncing:
             return await self._sync(record, comparison, decision)
         await self._save(record, comparison, decision.conditions)
         if comparison.live is not None:
             await self.release_hooks(record.app)
         return decision.wake_at
+
+    async def _is_untouched_since_last_sync(self, app: Application, comparison: Comparison) -> bool:
+        """With this annotation, Argo CD takes a commit to other files for no reason to sync, and so do we."""
+        synced = revisions_in(app.operation_state.get("syncResult"))
+        if (
+            GENERATE_PATHS not in app.annotations
+            or comparison.sync != OUT_OF_SYNC
+            or synced in ((), comparison.revisions)
+        ):
+            return False
+        return await self.comparer.same_render_at(self.subject(app), synced) is not None
 
     async def _sync(self, record: Record, comparison: Comparison, decision: Decision) -> float | None:
         async def save(state: Json) -> None:
@@ -114,9 +127,12 @@ class Reconciler:
     async def _take_refresh(self, app: Application) -> None:
         if (refresh := app.annotations.get(REFRESH)) is None:
             return
-        self._around.world.sources.forget(app.name, only_errors=refresh != "hard")
+        self.comparer.renderer.forget(only_errors=refresh != "hard")
         if refresh == "hard":
             self.comparer.verdicts.clear()
+            for remote in self._around.world.remotes.used_by(app.name):
+                if remote.address.chart:  # a version can be published again
+                    remote.forget_downloads()
             await self._around.world.discovery.refresh(after=self.comparer.listed_after)
 
     async def _save(
@@ -141,7 +157,7 @@ class Reconciler:
         ):
             status["reconciledAt"] = format_time(now)
         self.polled = False
-        self.needs_discovery = bool(comparison.unserved) or comparison.source_type == "Helm" or bool(comparison.errors)
+        self.needs_discovery = bool(comparison.unserved or comparison.errors) or "Helm" in comparison.source_types
         await record.save(status, others, refreshed=True)
 
     async def _report_trouble(self, record: Record, error: Exception) -> None:
@@ -162,4 +178,4 @@ class Reconciler:
             await record.save(unknown | {"conditions": conditions})
 
     def _executor(self, app: Application) -> Executor:
-        return Executor(self._around.world, self._around.cache, self.comparer.verdicts, self.subject(app))
+        return Executor(self._around.world, self._around.cache, self.comparer, self.subject(app))

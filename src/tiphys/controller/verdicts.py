@@ -1,23 +1,29 @@
 """Comparing each of an app's objects: locally where that settles it, else by a dry run, and neither twice."""
 
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tiphys.engine.compare import LocalDifference, compare_locally, conclude
 from tiphys.engine.comparison import Live, Verdict
-from tiphys.engine.ignore import Ignored
+from tiphys.engine.ignore import Ignored, Steps
 from tiphys.engine.normal_form import declarable
 from tiphys.engine.targets import Target
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.errors import ApiError, Conflict
 from tiphys.kube.live_state import LiveState
-from tiphys.kube.writes import Writer
+from tiphys.kube.writes import Writer, Written
+from tiphys.model import limits
+from tiphys.model.errors import InvalidSpec
 from tiphys.model.ignore_rule import IgnoreRule
 from tiphys.model.live import LiveObject
 from tiphys.model.objects import Json, ResourceKey
 from tiphys.model.packed import pack
+from tiphys.scripts.pool import ScriptError, Scripts
 
 _ATTEMPTS = 4
+# Expressions that failed would fail again at each change in the cluster, perhaps after a second's work.
+_BAN_SECONDS = 30
 
 
 @dataclass(slots=True)
@@ -31,13 +37,15 @@ class _Known:
 class Verdicts:
     """One app's."""
 
-    def __init__(self, dry_runs: Writer, live_state: LiveState) -> None:
-        self._dry_runs, self._live_state = dry_runs, live_state
+    def __init__(self, dry_runs: Writer, live_state: LiveState, scripts: Scripts) -> None:
+        self._dry_runs, self._live_state, self._scripts = dry_runs, live_state, scripts
         self._known: dict[bytes, _Known] = {}
+        self._banned: dict[tuple[str, ...], tuple[float, str]] = {}
 
     async def compare(
         self, targets: Sequence[Target], live: Live, rules: Sequence[IgnoreRule]
     ) -> dict[ResourceKey, Verdict]:
+        """Raises InvalidSpec if a jq expression fails."""
         verdicts: dict[ResourceKey, Verdict] = {}
         open_questions: list[tuple[Target, LiveObject, Ignored]] = []
         for target in targets:
@@ -53,12 +61,22 @@ class Verdicts:
             self._known = {target.data: self._known[target.data] for target in targets if target.data in self._known}
         return verdicts | {target.key: answer for (target, _, _), answer in zip(open_questions, answers, strict=True)}
 
-    def note_written(self, target: Target, body: Json, rules: Sequence[IgnoreRule]) -> None:
+    async def with_selections(self, ignored: Ignored, desired: Json, live: Json) -> Ignored:
+        if not ignored.expressions:
+            return ignored
+        return replace(
+            ignored, in_desired=await self._select(ignored, desired), in_live=await self._select(ignored, live)
+        )
+
+    def note_written(self, target: Target, written: Written, rules: Sequence[IgnoreRule]) -> None:
         """What the server made of a manifest is, by definition, in sync with it."""
-        self._remember(target, body, Ignored.for_resource(target.key, rules), Verdict())
+        ignored = Ignored.for_resource(target.key, rules)
+        if not ignored.expressions:  # which are still to be tried
+            self._remember(target, written.body, ignored, Verdict(unknown_fields=written.unknown_fields))
 
     def clear(self) -> None:
         self._known.clear()
+        self._banned.clear()
 
     def _recall(self, target: Target, live: LiveObject, ignored: Ignored) -> Verdict | None:
         known = self._known.get(target.data)
@@ -70,37 +88,53 @@ class Verdicts:
             known.live_version = live.version
         return known.verdict
 
-    async def _decide(self, target: Target, found: LiveObject, ignored: Ignored) -> Verdict:
-        desired, live = target.body, found.body
-        for attempt in range(1, _ATTEMPTS + 1):
+    async def _decide(self, target: Target, found: LiveObject, rules: Ignored) -> Verdict:
+        for _ in range(_ATTEMPTS):
+            desired, live = target.body, found.body
+            ignored = await self.with_selections(rules, desired, live)
             local = compare_locally(desired, live, ignored)
             try:
                 predicted = await self._predict(desired, live, local, ignored) if local.needs_server else None
             except Conflict:
-                if attempt == _ATTEMPTS or not (newer := await self._live_state.reload(found.kind, found.key)):
-                    raise
-                live = newer.body
-            except ApiError:
-                return _verdict(desired, live, local, None, ignored)  # a refusal may pass, so it is not remembered
+                found = await self._live_state.reload(found.kind, found.key) or found
+            except ApiError as refusal:  # which may pass, so it is not remembered
+                verdict = _verdict(desired, live, local, None, ignored)
+                return replace(verdict, malformed=str(refusal) if refusal.is_malformed else "")
             else:
-                return self._remember(target, live, ignored, _verdict(desired, live, local, predicted, ignored))
-        raise AssertionError("the last attempt returns or raises")
+                if predicted and ignored.expressions:
+                    ignored = replace(ignored, in_predicted=await self._select(ignored, predicted.body))
+                return self._remember(target, live, rules, _verdict(desired, live, local, predicted, ignored))
+        raise Conflict(409, f"{target.key} keeps changing")
 
-    async def _predict(self, desired: Json, live: Json, local: LocalDifference, ignored: Ignored) -> Json:
+    async def _predict(self, desired: Json, live: Json, local: LocalDifference, ignored: Ignored) -> Written:
         desired = ignored.kept_as_live(desired, live)
         if local.maybe_left_git:
             # Only an update takes out what an update wrote. Defaults come back; the rest has left Git.
-            return (await self._dry_runs.update(desired, live)).body
-        return (await self._dry_runs.apply(desired, live)).body
+            return await self._dry_runs.update(desired, live)
+        return await self._dry_runs.apply(desired, live)
+
+    async def _select(self, ignored: Ignored, body: Json) -> list[Steps]:
+        expressions = ignored.expressions
+        until, problem = self._banned.get(expressions, (0, ""))
+        if time.monotonic() >= until:
+            try:
+                return list(
+                    await self._scripts.run("jq", limits.SCRIPT_SECONDS, expressions=expressions, body=declarable(body))
+                )
+            except ScriptError as error:
+                problem = f"jqPathExpressions {', '.join(expressions)}: {error}"
+                self._banned[expressions] = (time.monotonic() + _BAN_SECONDS, problem)
+        raise InvalidSpec(problem)
 
     def _remember(self, target: Target, live: Json, ignored: Ignored, verdict: Verdict) -> Verdict:
         self._known[target.data] = _Known(ignored, live["metadata"]["resourceVersion"], _hash(live), verdict)
         return verdict
 
 
-def _verdict(desired: Json, live: Json, local: LocalDifference, predicted: Json | None, ignored: Ignored) -> Verdict:
+def _verdict(desired: Json, live: Json, local: LocalDifference, predicted: Written | None, ignored: Ignored) -> Verdict:
     hides_a_change = bool(ignored) and compare_locally(desired, live, Ignored()).declared != local.declared
-    return Verdict(conclude(local, live, predicted, ignored), hides_a_change)
+    changes = conclude(local, live, predicted.body if predicted else None, ignored)
+    return Verdict(changes, hides_a_change, predicted.unknown_fields if predicted else ())
 
 
 def _hash(body: Json) -> int:

@@ -10,6 +10,7 @@ from tiphys.model.application import Application
 from tiphys.model.live import OUT_OF_SYNC
 from tiphys.model.objects import Json, ResourceKey, dig, without_empty
 from tiphys.model.operation import SUCCEEDED
+from tiphys.model.source import revisions_in, sources_in
 
 _DEFAULT_RETRY = {"limit": 5}
 _LONGEST_PAUSE = 180
@@ -41,20 +42,23 @@ class Decision:
     wake_at: float | None = None
 
 
-def decide_auto_sync(app: Application, comparison: Comparison, fights: Fights, now: float) -> Decision:
+def decide_auto_sync(
+    app: Application, comparison: Comparison, fights: Fights, now: float, *, is_untouched: bool = False
+) -> Decision:
+    """`is_untouched` says that the commits since the last sync count as none, by manifest-generate-paths."""
     if comparison.sync != OUT_OF_SYNC or app.is_syncing or app.deleting_since or not (policy := app.spec.automated):
         return Decision()
     due = [state for state in comparison.resources if state.makes_app_differ and (policy.prune or not state.is_stray)]
     if not due and not comparison.namespace_differs:
         return Decision()
-    attempt = _attempt_at(app, comparison)
+    attempt, revisions = _attempt_at(app, comparison, is_untouched), ", ".join(comparison.revisions)
     if attempt and attempt.get("phase") != SUCCEEDED:
-        return _refusal(f"the last sync to {comparison.revision} failed: {attempt.get('message')}")
+        return _refusal(f"the last sync to {revisions} failed: {attempt.get('message')}")
     if attempt and not policy.self_heal:
         return Decision()
     compared = [state for state in comparison.resources if state.is_compared]
     if policy.prune and not policy.allow_empty and compared and all(state.is_stray for state in compared):
-        return _refusal(f"a sync to {comparison.revision} would prune every resource; sync by hand, or set allowEmpty")
+        return _refusal(f"a sync to {revisions} would prune every resource; sync by hand, or set allowEmpty")
     if not attempt:
         return Decision(_operation(app, comparison))
     return _heal(app, comparison, [state.key for state in due if _can_heal(app, state)], fights, now)
@@ -65,7 +69,7 @@ def after_heal(fights: Fights, healed: tuple[ResourceKey, ...], now: float) -> F
     return ongoing | {key: Fight(ongoing[key].heals + 1 if key in ongoing else 1, now) for key in healed}
 
 
-def _attempt_at(app: Application, comparison: Comparison) -> Json | None:
+def _attempt_at(app: Application, comparison: Comparison, is_untouched: bool) -> Json | None:
     """The operation that already tried this commit with this source."""
     state = app.operation_state
     request, result = dig(state, "operation", "sync"), state.get("syncResult")
@@ -75,7 +79,8 @@ def _attempt_at(app: Application, comparison: Comparison) -> Json | None:
         state, result = {"phase": SUCCEEDED}, app.history[-1] if app.history else None
     elif comparison.namespace_differs and state.get("phase") == SUCCEEDED:
         return None
-    same = dig(result, "revision") == comparison.revision and dig(result, "source") == app.spec.source.raw
+    same = is_untouched or revisions_in(result) == comparison.revisions
+    same = same and sources_in(result) == [source.raw for source in app.spec.sources.items]
     return state if same else None
 
 
@@ -99,8 +104,7 @@ def _heal(app: Application, comparison: Comparison, drifted: list[ResourceKey], 
 def _operation(app: Application, comparison: Comparison) -> Json:
     spec = app.spec
     sync = {
-        "revision": comparison.revision,
-        "source": spec.source.raw,
+        **spec.sources.to_json(comparison.revisions),
         "prune": bool(spec.automated and spec.automated.prune),
         "syncOptions": list(spec.options.entries),
     }

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from tiphys.engine.changes import Change
 from tiphys.engine.diff import Differences, departed, field_set
 from tiphys.engine.ignore import Ignored
+from tiphys.engine.last_applied import last_applied
 from tiphys.engine.normal_form import declarable
 from tiphys.engine.ownership import Owners, entries_of, is_applied_by_us, is_written_by_us, union
 from tiphys.model.masking import is_secret
-from tiphys.model.objects import LAST_APPLIED, Json, annotations_of, dig
-from tiphys.model.packed import unpack
+from tiphys.model.objects import Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +27,14 @@ class LocalDifference:
 
 def compare_locally(desired: Json, live: Json, ignored: Ignored) -> LocalDifference:
     owners, entries = Owners.of(live), entries_of(live)
-    wanted, found = ignored.removed_from(desired, live), ignored.removed_from(declarable(live), live)
+    wanted = ignored.removed_from(desired, ignored.in_desired, live)
+    found = ignored.removed_from(declarable(live), ignored.in_live, live)
     differences = Differences().walk(wanted, found, owners)
     applied = [entry for entry in entries if is_applied_by_us(entry)]
     # Field sets are written in the terms of one API version.
     same_version = [entry for entry in applied if entry.get("apiVersion") == live["apiVersion"]]
     written = [union(same_version)]
-    if previous := _last_applied(live):
+    if previous := last_applied(live):
         written.append(field_set(previous, owners))
         updated = {}
     else:
@@ -50,7 +51,8 @@ def conclude(local: LocalDifference, live: Json, predicted: Json | None, ignored
     """The changes that a sync would make. `predicted` is the server's dry run, if it was asked and answered."""
     changes = local.declared
     if predicted is not None:
-        after, before = (ignored.removed_from(declarable(body), live) for body in (predicted, live))
+        after = ignored.removed_from(declarable(predicted), ignored.in_predicted, live)
+        before = ignored.removed_from(declarable(live), ignored.in_live, live)
         changes = tuple(Differences(exact=True).walk(after, before, Owners.of(live)).changes)
     covered = [change.path for change in changes]
     changes += tuple(gone for gone in local.left_git if not any(gone.path[: len(path)] == path for path in covered))
@@ -61,14 +63,6 @@ def has_additions(live: Json) -> bool:
     """Whether a person or another tool has written to the object, which only a replace would undo."""
     writers = (entry for entry, _ in Owners.of(live).claims if entry.get("manager") != "kube-controller-manager")
     return any(not is_applied_by_us(entry) and not is_written_by_us(entry) for entry in writers)
-
-
-def _last_applied(live: Json) -> Json | None:
-    try:
-        previous = unpack(annotations_of(live).get(LAST_APPLIED, ""))
-        return declarable(previous) if dig(previous, "apiVersion") == live["apiVersion"] else None
-    except (ValueError, KeyError, AttributeError):
-        return None
 
 
 def _distinct(changes: Iterable[Change]) -> tuple[Change, ...]:

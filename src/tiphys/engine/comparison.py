@@ -1,7 +1,7 @@
 """A whole app, compared with its cluster."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tiphys.engine.changes import Change
 from tiphys.engine.targets import Condition, Desired, Target
@@ -19,6 +19,8 @@ _BLOCKING = ("ComparisonError", "InvalidSpecError")
 class Verdict:
     changes: tuple[Change, ...] = ()
     ignores_a_change: bool = False
+    unknown_fields: tuple[str, ...] = ()
+    malformed: str = ""  # what the server said of a value of the wrong type
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,15 +59,19 @@ class ResourceState:
 @dataclass(frozen=True)
 class Comparison:
     app: Application
-    revision: str = ""
-    source_type: str = ""
+    revisions: tuple[str, ...] = ()  # one for each source
+    source_types: tuple[str, ...] = ()
     desired: Desired | None = None  # None when the source could not be rendered
     live: Live | None = None  # None when the cluster could not be read
     resources: tuple[ResourceState, ...] = ()
     conditions: tuple[Condition, ...] = ()
+    notes: tuple[Condition, ...] = ()  # conditions that hold up no sync, whatever their type
     unserved: frozenset[ApiKind] = field(default_factory=frozenset)  # declared kinds that the cluster does not know
     namespace_differs: bool = False  # managedNamespaceMetadata has changed
     git_is_down: bool = False
+
+    def with_error(self, condition_type: str, message: str) -> "Comparison":
+        return replace(self, conditions=(*self.conditions, Condition(condition_type, message)))
 
     @property
     def errors(self) -> list[str]:

@@ -62,7 +62,7 @@ class Differences:
 
     def _walk_keyed_list(self, desired: list[Json], live: list[Json], owners: Owners, path: Path) -> None:
         keys = owners.list_keys
-        partners = _pair(desired, live, keys)
+        partners = pair(desired, live, keys)
         for item, index in zip(desired, partners, strict=True):
             if index is None:
                 self.changes.append(Change((*path, _label(item, keys)), ABSENT, item))
@@ -122,7 +122,7 @@ def _same(one: Any, other: Any) -> bool:
     return bool(one == other) and (isinstance(one, str) or pack(one) == pack(other))
 
 
-def _pair(desired: list[Json], live: list[Json], keys: tuple[str, ...]) -> list[int | None]:
+def pair(desired: list[Json], live: list[Json], keys: tuple[str, ...]) -> list[int | None]:
     """For each desired item, the index of its live one. Items that spell out every key choose first."""
     partners: list[int | None] = [None] * len(desired)
     free = list(range(len(live)))

@@ -1,8 +1,10 @@
 """From an object as the API server sends it to the form that we keep."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from tiphys.engine.health import assess
+from tiphys.model import limits
 from tiphys.model.directives import Directives
 from tiphys.model.live import LiveObject
 from tiphys.model.objects import ApiKind, Json, ResourceKey, annotations_of, dig, maps_at
@@ -28,7 +30,7 @@ def observe(body: Json, app: str) -> LiveObject:
         health=assess(body),
         images=images_in(body),
         urls=tuple(_urls(body)),
-        data=pack(body),
+        data=_packed(body),
     )
 
 
@@ -43,6 +45,21 @@ def images_in(body: Json) -> tuple[str, ...]:
     return tuple(dict.fromkeys(image for container in containers if isinstance(image := container.get("image"), str)))
 
 
+def _packed(body: Json) -> bytes:
+    try:
+        return pack(body)
+    except TypeError:  # nested deeper than any manifest may be, so by someone else
+        return pack(_cut_short(body, limits.NESTING))
+
+
+def _cut_short(value: Any, depth: int) -> Any:
+    if isinstance(value, dict):
+        return {name: _cut_short(item, depth - 1) for name, item in value.items()} if depth else {}
+    if isinstance(value, list):
+        return [_cut_short(item, depth - 1) for item in value] if depth else []
+    return value
+
+
 def _deletion_asked_at(metadata: Json) -> float:
     """A pod's deletionTimestamp is the end of its grace period."""
     due = parse_time(metadata.get("deletionTimestamp"))
@@ -52,7 +69,10 @@ def _deletion_asked_at(metadata: Json) -> float:
 def _urls(body: Json) -> Iterator[str]:
     annotations = annotations_of(body)
     yield from (url for key, url in annotations.items() if key.startswith(_LINK_PREFIX))
-    if body["kind"] != "Ingress" or annotations.get("argocd.argoproj.io/ignore-default-links") == "true":
+    if (
+        ApiKind.of(body).group_kind != ("networking.k8s.io", "Ingress")
+        or annotations.get("argocd.argoproj.io/ignore-default-links") == "true"
+    ):
         return
     secured = maps_at(body, "spec", "tls")
     addresses = [

@@ -6,6 +6,7 @@ from tiphys.model.errors import InvalidSpec
 from tiphys.model.fields import Fields
 from tiphys.model.objects import Json, dig, maps_at, without_empty
 from tiphys.model.operation import IN_PROGRESS, RUNNING, SUCCEEDED, TERMINATING, Retry
+from tiphys.model.source import SourceList, revisions_in
 from tiphys.model.times import format_time, parse_time
 
 
@@ -13,10 +14,10 @@ def started(operation: Json, now: float) -> Json:
     return {"operation": operation, "phase": RUNNING, "startedAt": format_time(now)}
 
 
-def pinned(state: Json, app: Application, revision: str, source: Json) -> Json:
+def pinned(state: Json, app: Application, sources: SourceList, revisions: tuple[str, ...]) -> Json:
     """From here on, this attempt syncs this commit, whatever happens to the branch or the spec."""
     namespace = app.section("spec", "syncPolicy", "managedNamespaceMetadata")
-    result = {"revision": revision, **without_empty({"source": source, "managedNamespaceMetadata": namespace})}
+    result = {"revision": "", **sources.to_json(revisions), **without_empty({"managedNamespaceMetadata": namespace})}
     return state | {"syncResult": result}
 
 
@@ -57,7 +58,7 @@ def retry_at(state: Json) -> float | None:
 def retried(state: Json) -> Json:
     """The next attempt. It keeps its commit unless the retry policy says to refresh."""
     fresh = {name: value for name, value in state.items() if name not in ("finishedAt", "syncResult")}
-    if dig(state, "syncResult", "revision") and not _retry_of(state).refresh:
+    if revisions_in(state.get("syncResult")) and not _retry_of(state).refresh:
         fresh["syncResult"] = {name: value for name, value in state["syncResult"].items() if name != "resources"}
     return fresh | {"message": f"Retrying. Attempt #{state.get('retryCount')}"}
 
@@ -71,10 +72,10 @@ def history_after(app: Application, state: Json) -> list[Json] | None:
     request = dig(state, "operation", "sync")
     if state["phase"] != SUCCEEDED or dig(request, "dryRun") or dig(request, "resources"):
         return None
+    result = state["syncResult"]
     entry = {
         "id": max((int(entry.get("id") or 0) for entry in app.history), default=-1) + 1,
-        "revision": state["syncResult"]["revision"],
-        "source": state["syncResult"]["source"],
+        **without_empty({name: result.get(name) for name in ("revision", "revisions", "source", "sources")}),
         "deployStartedAt": state["startedAt"],
         "deployedAt": state["finishedAt"],
         "initiatedBy": dig(state, "operation", "initiatedBy") or {},

@@ -1,5 +1,6 @@
 """What a sync will do, in order."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -7,6 +8,7 @@ from itertools import groupby
 
 from tiphys.engine.compare import has_additions
 from tiphys.engine.comparison import Comparison, ResourceState
+from tiphys.engine.managed_namespace import namespace_key
 from tiphys.engine.targets import Desired, Target
 from tiphys.model.application import Spec
 from tiphys.model.directives import POST_SYNC, PRE_SYNC, SYNC, SYNC_FAIL, SYNC_PHASES, Directives, SyncOptions
@@ -92,13 +94,13 @@ def make_plan(comparison: Comparison, spec: Spec, run: Run) -> Plan:
     chosen = [state for state in comparison.resources if state.is_compared and _is_chosen(state.key, operation)]
     writes = [task for state in chosen if state.target and (task := _apply_task(state, options, run))]
     if not operation.skips_hooks:
-        writes += _hook_tasks(desired, options, comparison.revision, run)
+        writes += _hook_tasks(desired, options, comparison.revisions[0], run)
     writes += _namespace_task(comparison, spec, options, run)
     writes = _with_prerequisites_first(writes, desired)
     prunes = [_task(Role.PRUNE, state, SYNC, options) for state in chosen if state.is_stray]
     stages = (
         *_waves(task for task in writes if task.phase in (PRE_SYNC, SYNC)),
-        *_prune_waves(prunes, operation),
+        *_prune_waves(prunes, writes, operation),
         *_waves(task for task in writes if task.phase == POST_SYNC),
     )
     return Plan(
@@ -109,6 +111,13 @@ def make_plan(comparison: Comparison, spec: Spec, run: Run) -> Plan:
         deletion_approved=comparison.app.deletion_approved_at >= run.started_at,
         refusals=tuple(_refusals(writes, comparison)),
     )
+
+
+def reason_to_keep(task: Task, plan: Plan) -> str:
+    """Why a prune is skipped, if it is."""
+    if not plan.prune:
+        return "ignored (requires pruning)"
+    return "ignored (no prune)" if task.options.value("Prune") == "false" else ""
 
 
 def _is_chosen(key: ResourceKey, operation: Operation) -> bool:
@@ -129,6 +138,7 @@ def _apply_task(state: ResourceState, options: SyncOptions, run: Run) -> Task | 
     if options.enabled("ApplyOutOfSyncOnly"):
         return replace(task, needs_write=False) if state.key in run.begun else None
     overwrites = state.verdict.ignores_a_change and not options.enabled("RespectIgnoreDifferences")
+    overwrites |= bool(state.verdict.unknown_fields)  # this very sync may bring the CRD that knows them
     if task.options.enabled("Replace") and state.live:
         overwrites |= task.options.enabled("Force") or has_additions(state.live.body)
     return replace(task, needs_write=overwrites)
@@ -136,12 +146,13 @@ def _apply_task(state: ResourceState, options: SyncOptions, run: Run) -> Task | 
 
 def _hook_tasks(desired: Desired, options: SyncOptions, revision: str, run: Run) -> Iterator[Task]:
     for phase in SYNC_PHASES:
-        for hook in desired.hooks_for(phase, f"{revision[:7]}-{phase}-{int(run.started_at)}"):
+        for hook in desired.hooks_for(phase, f"{_name_part(revision)}-{phase}-{int(run.started_at)}"):
             yield _task(Role.HOOK, hook, phase, options)
 
 
-def namespace_key(name: str) -> ResourceKey:
-    return ResourceKey(*NAMESPACE, "", name)
+def _name_part(revision: str) -> str:
+    """A chart's version has dots, and may have a plus."""
+    return re.sub(r"[^0-9a-zA-Z]", "-", revision[:7])
 
 
 def _namespace_task(comparison: Comparison, spec: Spec, options: SyncOptions, run: Run) -> list[Task]:
@@ -188,14 +199,16 @@ def _waves(tasks: Iterable[Task]) -> Iterator[Stage]:
     return (Stage(tuple(wave)) for _, wave in groupby(ordered, key=_position))
 
 
-def _prune_waves(tasks: list[Task], operation: Operation) -> Iterator[Stage]:
-    """After every apply, highest wave first. Only PruneLast also waits for the applied resources to be healthy."""
+def _prune_waves(tasks: list[Task], writes: list[Task], operation: Operation) -> Iterator[Stage]:
+    """After every apply, highest wave first. Like any wave, one above the applied resources waits for their health."""
 
     def position(task: Task) -> tuple[bool, int]:
         return task.options.enabled("PruneLast"), -task.wave
 
-    for (last, _), wave in groupby(sorted(tasks, key=position), key=position):
-        yield Stage(tuple(wave), needs_health=last and operation.prune)
+    highest = max((task.wave for task in writes if task.phase == SYNC), default=None)
+    for (is_last, reversed_wave), wave in groupby(sorted(tasks, key=position), key=position):
+        is_later = is_last or (highest is not None and -reversed_wave > highest)
+        yield Stage(tuple(wave), needs_health=is_later and operation.prune)
 
 
 def _refusals(tasks: list[Task], comparison: Comparison) -> Iterator[tuple[Task, str]]:

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from tiphys.engine.comparison import Comparison, ResourceState
+from tiphys.engine.comparison import Comparison, Live, ResourceState, resource_states
 from tiphys.engine.support import WARNING
 from tiphys.engine.targets import Condition
 from tiphys.model.application import Application
 from tiphys.model.limits import shorten
-from tiphys.model.live import OUT_OF_SYNC, SYNCED, UNKNOWN
+from tiphys.model.live import OUT_OF_SYNC, PROGRESSING, SYNCED, UNKNOWN
 from tiphys.model.masking import mask_text
 from tiphys.model.objects import Json, ResourceKey, without_empty
 from tiphys.model.times import format_time
@@ -16,6 +16,7 @@ from tiphys.model.times import format_time
 _OUR_CONDITIONS = (
     *("ComparisonError", "InvalidSpecError", "SyncError", "DeletionError", "UnknownError", WARNING),
     *("SharedResourceWarning", "RepeatedResourceWarning", "ExcludedResourceWarning", "OrphanedResourceWarning"),
+    *("UnknownFieldWarning", "AmbiguousRevisionWarning"),
 )
 _CONDITIONS_PER_TYPE = 10
 
@@ -29,9 +30,13 @@ def status_of(app: Application, comparison: Comparison, conditions: Iterable[Con
             {name: compared.section("spec").get(name) for name in ("source", "sources", "ignoreDifferences")}
         ),
     }
-    sync = _others(app.section("status", "sync"), "revision", "revisions") | without_empty(
-        {"status": comparison.sync, "comparedTo": compared_to, "revision": comparison.revision}
-    )
+    is_list, revisions, types = "sources" in compared_to, comparison.revisions, comparison.source_types
+    sync = _others(app.section("status", "sync"), "revision", "revisions") | {
+        "status": comparison.sync,
+        "comparedTo": compared_to,
+    }
+    if revisions:
+        sync |= {"revisions": list(revisions)} if is_list else {"revision": revisions[0]}
     health = _others(app.section("status", "health"), "message")
     if health.get("status") != comparison.health:
         health |= {"status": comparison.health, "lastTransitionTime": format_time(now)}
@@ -44,11 +49,25 @@ def status_of(app: Application, comparison: Comparison, conditions: Iterable[Con
         "sync": sync,
         "health": health,
         "resources": _resource_rows(app, comparison) or None,
-        "conditions": with_conditions(app, [*comparison.conditions, *conditions], now) or None,
+        "conditions": with_conditions(app, [*comparison.conditions, *comparison.notes, *conditions], now) or None,
         "summary": app.section("status", "summary") if comparison.live is None else without_empty(summary),
-        "sourceType": comparison.source_type or app.status.get("sourceType"),
+        "sourceType": None if is_list else types[0] if types else app.status.get("sourceType"),
+        "sourceTypes": (list(types) or app.status.get("sourceTypes")) if is_list else None,
         "controllerNamespace": app.key.namespace,
         "resourceHealthSource": None,  # absent means that each resource's health is right here
+    }
+
+
+def status_while_deleting(app: Application, live: Live, waiting_for: str, now: float) -> Json:
+    """What is left of the app, and what its deletion waits for."""
+    health = app.section("status", "health")
+    since = health.get("lastTransitionTime") if health.get("status") == PROGRESSING else format_time(now)
+    rows = [_resource_row(state, known=True) for state in resource_states(app.name, None, live, {})]
+    return {
+        "sync": app.section("status", "sync") | {"status": OUT_OF_SYNC},
+        "health": health
+        | without_empty({"status": PROGRESSING, "message": shorten(waiting_for), "lastTransitionTime": since}),
+        "resources": [_others(row, "requiresPruning") for row in rows] or None,
     }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tiphys.engine import hooks
 from tiphys.engine.actions import Action, Apply, Check, Prune, Remove, StartHook
 from tiphys.engine.comparison import Live
-from tiphys.engine.plan import Plan, Role, Stage, Task
+from tiphys.engine.plan import Plan, Role, Stage, Task, reason_to_keep
 from tiphys.engine.progress import APPLIED, NOT_PRUNED, PRUNED, REFUSED, Progress, Result
 from tiphys.model.application import DELETION_APPROVED
 from tiphys.model.directives import HOOK_FINALIZER, ON_FAILURE, ON_SUCCESS, SYNC_FAIL
@@ -102,7 +102,7 @@ class _Sync:
         return Step(done, tuple(hooks.removals(done, self.live, ON_SUCCESS)))
 
     def _gate(self, stage: Stage, earlier: list[Task]) -> Step | None:
-        deletes = any(task.role is Role.PRUNE and not _reason_to_keep(task, self.plan) for task in stage.tasks)
+        deletes = any(task.role is Role.PRUNE and not reason_to_keep(task, self.plan) for task in stage.tasks)
         if (deletes or stage.needs_health) and (lingering := self._lingering()):
             return self._wait("deletion of", [found.key for found in lingering])
         return self._await_health(earlier) if stage.needs_health else None
@@ -121,10 +121,10 @@ class _Sync:
 
     def _judge(self, result: Result) -> Result:
         found = self.live.get(result.key)
+        if result.state == SUCCEEDED and (found is None or found.deleting_since):
+            return result  # a Job may delete itself once it has succeeded
         if found is None:
-            # A Job may delete itself once it has succeeded.
-            gone = replace(result, state=FAILED, message="it was deleted while the sync waited for it")
-            return result if result.state == SUCCEEDED else gone
+            return replace(result, state=FAILED, message="it was deleted while the sync waited for it")
         if found.health is None or found.health.status == HEALTHY:
             return replace(result, state=SUCCEEDED)
         if found.health.status == DEGRADED:
@@ -183,7 +183,7 @@ class _Sync:
         return StartHook(task, found)
 
     def _prune(self, tasks: list[Task]) -> Step | None:
-        kept = {task.id: why for task in tasks if (why := _reason_to_keep(task, self.plan))}
+        kept = {task.id: why for task in tasks if (why := reason_to_keep(task, self.plan))}
         doomed = [task for task in tasks if task.id not in kept]
         unconfirmed = [task.key for task in doomed if task.options.value("Prune") == "confirm"]
         if unconfirmed and not self.plan.deletion_approved:
@@ -216,18 +216,12 @@ def _grace_ends(deleting: LiveObject) -> float:
     return deleting.deleting_since + DELETION_GRACE_SECONDS
 
 
-def _reason_to_keep(task: Task, plan: Plan) -> str:
-    if not plan.prune:
-        return "ignored (requires pruning)"
-    return "ignored (no prune)" if task.options.value("Prune") == "false" else ""
-
-
 def _dry_run(plan: Plan, live: Live, progress: Progress) -> Step:
     checks: list[Action] = []
     results: list[Result] = []
     for task in (task for stage in plan.stages for task in stage.tasks if not progress.of(task)):
         if task.role is Role.PRUNE:
-            why = _reason_to_keep(task, plan)
+            why = reason_to_keep(task, plan)
             results.append(Result.of(task, NOT_PRUNED if why else PRUNED, SUCCEEDED, why or "pruned (dry run)"))
         elif missing := [key for key in task.needs if key not in live]:
             results.append(Result.of(task, APPLIED, SUCCEEDED, f"not checked: it needs {missing[0]} (dry run)"))

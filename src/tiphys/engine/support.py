@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from tiphys.engine.targets import Condition, Desired
-from tiphys.model import globs
 from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER, Application
 from tiphys.model.objects import Json, dig, maps_at
 from tiphys.model.settings import SETTINGS_NAME, Settings
@@ -39,15 +38,6 @@ def reasons_to_keep_out(app: Application, project: Json | None, settings: Settin
 
 def unsupported_in_use(app: Application, project: Json, desired: Desired, settings: Settings) -> Iterator[Condition]:
     targets = desired.resources + desired.hooks
-    for rule in (*app.spec.ignore_rules, *settings.ignore_rules):
-        if rule.uses_jq and any(rule.covers(target.key) for target in desired.resources):
-            problem = f"{rule.where}.jqPathExpressions is not supported by Tiphys; use jsonPointers"
-            yield Condition("InvalidSpecError", problem)
-    for setting, kinds in settings.health_scripts:
-        if any(
-            globs.matches(kinds.group, kind.group) and globs.matches(kinds.kind, kind.kind) for kind in desired.kinds
-        ):
-            yield Condition(WARNING, f"{SETTINGS_NAME}: {setting} is not run: Tiphys uses its built-in health")
     options = {*app.spec.options.entries, *(entry for target in targets for entry in target.directives.options.entries)}
     for name, _, value in sorted(option.partition("=") for option in options):
         if value not in _SYNC_OPTIONS.get(name, ()):

@@ -22,6 +22,7 @@ OUR_FINALIZERS = (*CASCADE_FINALIZERS, *HOOK_STAGES.values(), *CLEANUP_STAGES.va
 DELETION_RUN = "tiphys.io/deletion-run"
 
 _RETRY_SECONDS = 15
+_STUCK_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Teardown:
     propagation: str = "Background"
     release: tuple[LiveObject, ...] = ()
     finished: tuple[str, ...] = ()  # finalizers to take off the app
+    waiting_for: str = ""
     problem: str = ""
     wake_at: float | None = None
 
@@ -68,7 +70,7 @@ def teardown_step(app: Application, desired: Desired | None, live: Live, now: fl
     if held := tuple(found for found in owned if HOOK_FINALIZER in found.finalizers):
         return Teardown(release=held)
     if cascade := tuple(name for name in app.finalizers if name in CASCADE_FINALIZERS):
-        return _cascade(app, owned) or Teardown(finished=cascade)
+        return _cascade(app, owned, now) or Teardown(finished=cascade)
     spent = tuple(
         found
         for found in owned
@@ -95,8 +97,8 @@ def _run_hooks(app: Application, phase: str, targets: list[Target], live: Live, 
             return Teardown(create=missing)
         if failed := [found for found in present if hooks.outcome(found)[0] == FAILED]:
             return _retry(phase, failed, now)
-        if any(hooks.outcome(found)[0] != SUCCEEDED for found in present):
-            return Teardown()
+        if running := [found for found in present if hooks.outcome(found)[0] != SUCCEEDED]:
+            return Teardown(waiting_for=f"waiting for the {phase} hook {running[0].key}")
     return Teardown(finished=(HOOK_STAGES[phase],))
 
 
@@ -116,7 +118,7 @@ def _retry(phase: str, failed: list[LiveObject], now: float) -> Teardown:
     return Teardown(delete=tuple(filter(_is_removable, failed)), problem=problem)
 
 
-def _cascade(app: Application, owned: list[LiveObject]) -> Teardown | None:
+def _cascade(app: Application, owned: list[LiveObject], now: float) -> Teardown | None:
     """Highest wave first, each one gone before the next."""
     defaults = dig(app.body, "spec", "syncPolicy", "syncOptions")
     options = SyncOptions(tuple(map(str, defaults)) if isinstance(defaults, list) else ())
@@ -135,7 +137,24 @@ def _cascade(app: Application, owned: list[LiveObject]) -> Teardown | None:
             problem=f"{unconfirmed[0]} has Delete=confirm; set the annotation {DELETION_APPROVED} to the time now"
         )
     wave = max(found.directives.wave for found in doomed)
-    return Teardown(
-        delete=tuple(found for found in doomed if found.directives.wave == wave and not found.deleting_since),
+    current = [found for found in doomed if found.directives.wave == wave]
+    deleting = Teardown(
+        delete=tuple(found for found in current if not found.deleting_since),
         propagation="Background" if BACKGROUND_FINALIZER in app.finalizers else "Foreground",
     )
+    return deleting if deleting.delete else _wait_until_gone(current, now)
+
+
+def _wait_until_gone(deleting: list[LiveObject], now: float) -> Teardown:
+    """The garbage collector's finalizer is routine. Another that stays for long is a problem."""
+    held = [found for found in deleting if set(found.finalizers) - {"foregroundDeletion"}]
+    first = min(held or deleting, key=lambda found: found.deleting_since)
+    holders = f", held by {', '.join(first.finalizers)}" if first.finalizers else ""
+    more = f", and {len(deleting) - 1} more" if len(deleting) > 1 else ""
+    waiting_for, patience_ends = (
+        f"waiting for the deletion of {first.key}{holders}{more}",
+        first.deleting_since + _STUCK_SECONDS,
+    )
+    if held and now >= patience_ends:
+        return Teardown(waiting_for=waiting_for, problem=waiting_for)
+    return Teardown(waiting_for=waiting_for, wake_at=patience_ends if held else None)

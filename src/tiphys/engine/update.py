@@ -1,4 +1,4 @@
-"""The bodies of writes to an object that exists."""
+"""The bodies of writes."""
 
 import re
 from collections.abc import Iterable
@@ -6,27 +6,21 @@ from typing import Any
 
 from tiphys.engine.compare import compare_locally
 from tiphys.engine.ignore import Ignored
+from tiphys.engine.last_applied import with_last_applied
 from tiphys.engine.ownership import gathered
 from tiphys.model.objects import LAST_APPLIED, Json, annotations_of, dig
-from tiphys.model.packed import copy, pack
-
-_ANNOTATION_BYTES = 256 * 1024
+from tiphys.model.packed import copy
 
 
-def for_live(desired: Json, live: Json) -> Json:
-    """`desired`, valid only for this version of the object, and with its last-applied copy kept current."""
-    metadata = desired["metadata"] | {"resourceVersion": live["metadata"]["resourceVersion"]}
-    if LAST_APPLIED in annotations_of(live):
-        annotations = annotations_of(desired) | {LAST_APPLIED: f"{pack(desired).decode()}\n"}
-        if (
-            sum(len(f"{key}{value}".encode()) for key, value in (annotations_of(live) | annotations).items())
-            < _ANNOTATION_BYTES
-        ):
-            metadata["annotations"] = annotations
-    return desired | {"metadata": metadata}
+def for_live(desired: Json, live: Json | None, *, records: bool) -> Json:
+    """`desired`, valid only for this version of the object. A last-applied copy that exists is kept current."""
+    if records or LAST_APPLIED in annotations_of(live or {}):
+        desired = with_last_applied(desired, live)
+    version = {"resourceVersion": live["metadata"]["resourceVersion"]} if live else {}
+    return desired | {"metadata": desired["metadata"] | version}
 
 
-def plain_update(desired: Json, live: Json, refused_fields: Iterable[str] = ()) -> Json:
+def plain_update(desired: Json, live: Json, refused_fields: Iterable[str], *, records: bool) -> Json:
     """For what server-side apply refuses: the live object, with Git's version of each value and list that it declares.
 
     What has left Git is taken out, and so is each of `refused_fields` that Git does not declare: a default, or an
@@ -42,7 +36,7 @@ def plain_update(desired: Json, live: Json, refused_fields: Iterable[str] = ()) 
         names = names[: next((at for at, step in enumerate(path) if not isinstance(step, str)), len(path))]
         if len(names) > 1 or path in gone:
             _remove(body, names)
-    body.update(_overlay(body, for_live(desired, live)))
+    body.update(_overlay(body, for_live(desired, live, records=records)))
     # An update never gives up fields, so those we applied must stop counting as certainly ours.
     body["metadata"]["managedFields"] = gathered(live, "Update")
     if finalizers := dig(live, "metadata", "finalizers"):

@@ -37,16 +37,7 @@ async def run_program(
     memory_bytes: int = 0,
 ) -> Finished:
     """Raises TimeoutError or TooMuchOutput after killing the program, and OSError if it cannot be started."""
-    # The event loop's own subprocesses fork the whole controller; Popen does not.
-    process = subprocess.Popen(  # noqa: ASYNC220
-        command,
-        cwd=folder,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        process_group=0,
-    )
+    process = _start(command, env, folder)
     if memory_bytes and sys.platform == "linux":
         with contextlib.suppress(OSError, ValueError):
             resource.prlimit(process.pid, resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
@@ -54,6 +45,21 @@ async def run_program(
         return await in_thread(lambda: _collect(process, time.monotonic() + seconds, output_bytes))
     finally:
         _kill(process)
+
+
+def run_program_blocking(
+    command: Sequence[str], *, env: Mapping[str, str], seconds: float, output_bytes: int
+) -> Finished:
+    """The same, from a thread."""
+    return _collect(_start(command, env, None), time.monotonic() + seconds, output_bytes)
+
+
+def _start(command: Sequence[str], env: Mapping[str, str], folder: Path | None) -> subprocess.Popen[bytes]:
+    """The event loop's own subprocesses fork the whole controller; Popen does not."""
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, process_group=0
+    )
 
 
 def _collect(process: subprocess.Popen[bytes], deadline: float, output_bytes: int) -> Finished:

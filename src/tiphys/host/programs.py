@@ -20,21 +20,22 @@ _PACKAGES = {
 _COMPLETE = ".complete"
 
 
-async def find_program(name: str) -> str:
+async def find_program(name: str, package: str = "") -> str:
+    """`package` is for a program that Tiphys itself does not use."""
     if found := shutil.which(name):
         return found
-    prefix = cache_folder() / "programs" / _PACKAGES[name][0]
+    folder, packages = (name, (package,)) if package else _PACKAGES[name]
+    prefix = cache_folder() / "programs" / folder
     if not ((prefix / _COMPLETE).exists() and (prefix / "bin" / name).exists()):
-        await in_thread(lambda: _install_once(name, prefix))
+        await in_thread(lambda: _install_once(name, prefix, packages))
     return str(prefix / "bin" / name)
 
 
-def _install_once(name: str, prefix: Path) -> None:
+def _install_once(name: str, prefix: Path, packages: tuple[str, ...]) -> None:
     with locked(prefix):
         if (prefix / _COMPLETE).exists() and (prefix / "bin" / name).exists():
             return
         shutil.rmtree(prefix, ignore_errors=True)
-        packages = _PACKAGES[name][1]
         print(f"Installing {', '.join(packages)} from conda-forge into {prefix} (once)", file=sys.stderr, flush=True)
         # In a process of its own, so that the solver's memory does not stay in the controller.
         command = [sys.executable, "-m", __name__, str(prefix), *packages]

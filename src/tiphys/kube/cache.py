@@ -22,7 +22,8 @@ from tiphys.model.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_SWEEP_SECONDS_PER_KIND = 30
+# Deletions wait for the first sweep, and a kind with a broken conversion webhook never answers.
+_SWEEP_SECONDS_PER_PAGE = 10
 
 
 class _Watch(NamedTuple):
@@ -57,6 +58,9 @@ class ClusterCache:
 
     async def view(self, app: str, wanted: Wanted, kinds: Collection[ApiKind]) -> Live:
         self._want(app, wanted)
+        for kind in self._watches.keys() - self._discovery.served.keys():
+            if kind.api_version not in self._discovery.broken:
+                self._stop(kind)
         asked = {*wanted.values(), *kinds, *(kind for _, kind in self._tracked.get(app, ()))}
         for kind in asked:
             if kind.api_version in self._discovery.broken and kind not in self._discovery.served:
@@ -75,6 +79,9 @@ class ClusterCache:
         await map_concurrently(lambda pair: self.reload(*pair), bodiless)
         live = {key: found for (key, _), found in self._tracked.get(app, {}).items() if key not in wanted}
         return live | {key: held for key, mirror, _ in named if (held := mirror.items.get(_name(key)))}
+
+    def users_of(self, group: str) -> list[str]:
+        return [app for app, kinds in self._kinds.items() if any(kind.group == group for kind in kinds)]
 
     def tracked_by(self, app: str) -> list[LiveObject]:
         return list(self._tracked.get(app, {}).values())
@@ -121,17 +128,18 @@ class ClusterCache:
             return
         watched = next((watch.mirror for kind, watch in self._watches.items() if kind.group_kind == group_kind), None)
         try:
-            async with asyncio.timeout(_SWEEP_SECONDS_PER_KIND):
-                if watched or await self._has_tracked_objects(served):
+            async with asyncio.timeout(_SWEEP_SECONDS_PER_PAGE) as patience:
+                if watched or await self._has_tracked_objects(served, patience):
                     await (watched or self._mirror(served)).current()
         except (TiphysError, TimeoutError) as error:
             if isinstance(error, Unreachable) and "." not in served.kind.group:
                 raise  # the API server itself, and not an extension of it
             log.debug("the sweep skips %s: %s", served.kind, error)
 
-    async def _has_tracked_objects(self, served: Served) -> bool:
+    async def _has_tracked_objects(self, served: Served, patience: asyncio.Timeout) -> bool:
         identity = {"apiVersion": served.kind.api_version, "kind": served.kind.kind}
         async for page in self._client.pages(served.path(), accept=METADATA_LIST):
+            patience.reschedule(asyncio.get_running_loop().time() + _SWEEP_SECONDS_PER_PAGE)
             for item in items_of(page):
                 if not item["metadata"].get("ownerReferences") and tracking_app(
                     item | identity, self._settings.tracking

@@ -15,6 +15,13 @@ class ApiError(TiphysError):
         self.status = status
         self.fields = fields  # those that it found invalid
 
+    @property
+    def is_malformed(self) -> bool:
+        """A value has the wrong type. Nothing else that happens in the cluster can mend that."""
+        return (self.status == 400 and "cannot be handled as" in str(self)) or (
+            self.status == 422 and "must be of type" in str(self)
+        )
+
 
 class NotFound(ApiError):
     pass

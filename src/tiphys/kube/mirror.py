@@ -1,6 +1,7 @@
 """A copy of one collection, kept current by list and watch."""
 
 import asyncio
+import logging
 import random
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -11,6 +12,8 @@ from tiphys.kube.errors import ApiError, KindUnavailable, Unreachable
 from tiphys.model.errors import TiphysError
 from tiphys.model.objects import Json
 from tiphys.model.packed import unpack
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -82,6 +85,12 @@ class Mirror(Generic[T]):
                 except TiphysError as error:
                     self._hurry.clear()
                     self._settle(error)
+                except Exception as fault:  # one odd object must not end the process
+                    if not isinstance(self.error, KindUnavailable):
+                        log.exception("cannot follow %s", self._path)
+                    self._settle(
+                        KindUnavailable(f"an object under {self._path} cannot be read: {type(fault).__name__}")
+                    )
                 await asyncio.sleep(0.1)
                 await wait_for_event(self._hurry, pause * random.uniform(0.5, 1))
                 pause = min(pause * 2, _LONGEST_PAUSE)

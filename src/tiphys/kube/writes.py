@@ -1,11 +1,13 @@
 """Writing an app's objects: server-side apply, and one fallback for what it refuses."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tiphys.engine.ownership import APPLIER, entries_of, gathered, is_written_by_us
+from tiphys.engine.last_applied import managed_fields_for_apply
+from tiphys.engine.ownership import APPLIER, gathered
 from tiphys.engine.update import for_live, plain_update
 from tiphys.kube.client import APPLY_PATCH, JSON, JSON_PATCH, Client
 from tiphys.kube.discovery import Discovery
@@ -24,12 +26,15 @@ _SCHEMA_REFUSALS = (
     "to smd typed",
     "failed to merge config",
     "duplicate entries",
+    "to proper version",
 )
+_UNKNOWN_FIELD = re.compile(r'unknown field "(.+)"')
 
 
 class Written(NamedTuple):
     body: Json
-    warnings: tuple[str, ...]
+    warnings: tuple[str, ...]  # other than these:
+    unknown_fields: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Writer:
     client: Client
     discovery: Discovery
     dry_run: bool = False
-    warns: bool = True  # of unknown fields
+    records: bool = True  # a last-applied copy, where there is none yet
 
     async def apply(self, desired: Json, live: Json | None) -> Written:
         """Raises Conflict if the object is no longer `live`."""
@@ -49,24 +54,25 @@ class Writer:
                 if not is_schema and not (live and refusal.status == 422):
                     raise
                 if live:
-                    written = await self._send("PUT", plain_update(desired, live, refusal.fields))
+                    written = await self._send("PUT", plain_update(desired, live, refusal.fields, records=self.records))
                 else:
-                    written = await self._send("POST", desired)
+                    written = await self._send("POST", for_live(desired, None, records=self.records))
+                if written.warnings or written.unknown_fields:
+                    return written
                 note = f"written whole, since server-side apply refused it: {refusal}"
-                warnings = written.warnings or ((note,) if self.warns else ())
-                return Written(written.body, tuple(mask_text(text, _secrets(desired, live)) for text in warnings))
+                return written._replace(warnings=(mask_text(note, _secrets(desired, live)),))
 
     async def update(self, desired: Json, live: Json) -> Written:
         """The fallback of `apply`, asked for directly."""
         with _masking(desired, live):
-            return await self._send("PUT", plain_update(desired, live))
+            return await self._send("PUT", plain_update(desired, live, (), records=False))
 
     async def create(self, desired: Json) -> Written:
         with _masking(desired, None):
             return await self._send("POST", desired)
 
     async def replace(self, desired: Json, live: Json) -> Written:
-        body = for_live(desired, live)
+        body = for_live(desired, live, records=False)
         body["metadata"]["managedFields"] = gathered(live, "Update")
         if finalizers := dig(live, "metadata", "finalizers"):
             body["metadata"].setdefault("finalizers", finalizers)
@@ -96,14 +102,11 @@ class Writer:
         return None if is_gone else body
 
     async def _apply(self, desired: Json, live: Json | None) -> Written:
-        if live is None:
-            return await self._send("PATCH", desired)
-        if not self.dry_run and any(map(is_written_by_us, entries_of(live))):
-            # Apply removes only fields that it owns. Take over those written client-side, once it is known to work.
-            await Writer(self.client, self.discovery, dry_run=True)._send("PATCH", for_live(desired, live))
-            moved = await self._patch_metadata(live, "managedFields", gathered(live, "Apply"))
-            live["metadata"] = moved["metadata"]
-        return await self._send("PATCH", for_live(desired, live))
+        if live and not self.dry_run and (managed_fields := managed_fields_for_apply(desired, live)):
+            # Only once the apply is known to work: a fallback would leave us owning defaults for good.
+            await replace(self, dry_run=True)._apply(desired, live)
+            live["metadata"] = (await self._patch_metadata(live, "managedFields", managed_fields))["metadata"]
+        return await self._send("PATCH", for_live(desired, live, records=self.records))
 
     async def _patch_metadata(self, live: Json, field: str, value: object) -> Json:
         patch = [
@@ -116,13 +119,15 @@ class Writer:
     async def _send(self, method: str, body: Json) -> Written:
         key = ResourceKey.of(body)
         path = self.discovery.require(ApiKind.of(body)).path(key.namespace, "" if method == "POST" else key.name)
-        query = {"fieldManager": APPLIER, "fieldValidation": "Warn" if self.warns else "Ignore"}
+        query = {"fieldManager": APPLIER, "fieldValidation": "Warn"}
         query |= {"force": "true"} if method == "PATCH" else {}
         query |= {"dryRun": "All"} if self.dry_run else {}
         reply = await self.client.request(
             method, path, body, query=query, media=APPLY_PATCH if method == "PATCH" else JSON
         )
-        return Written(reply.body, tuple(mask_text(text, secret_values(body)) for text in reply.warnings))
+        unknown = {text: match[1] for text in reply.warnings if (match := _UNKNOWN_FIELD.fullmatch(text))}
+        others = tuple(mask_text(text, secret_values(body)) for text in reply.warnings if text not in unknown)
+        return Written(reply.body, others, tuple(unknown.values()))
 
 
 def _secrets(desired: Json, live: Json | None) -> list[str]:

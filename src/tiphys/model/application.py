@@ -9,19 +9,29 @@ from tiphys.model.fields import Fields
 from tiphys.model.ignore_rule import IgnoreRule
 from tiphys.model.objects import APPLICATION, ApiKind, Json, ResourceKey, annotations_of, dig, maps_at
 from tiphys.model.operation import IN_PROGRESS, Retry
-from tiphys.model.source import Source
+from tiphys.model.source import SourceList
 from tiphys.model.times import parse_time
 
 API_VERSION = "argoproj.io/v1alpha1"
 IN_CLUSTER_SERVER, IN_CLUSTER_NAME = "https://kubernetes.default.svc", "in-cluster"
 REFRESH = "argocd.argoproj.io/refresh"
 DELETION_APPROVED = "argocd.argoproj.io/deletion-approved"
+GENERATE_PATHS = "argocd.argoproj.io/manifest-generate-paths"
 SKIP_RECONCILE = "argocd.argoproj.io/skip-reconcile"
 CASCADE_FINALIZER = "resources-finalizer.argocd.argoproj.io"
 BACKGROUND_FINALIZER = f"{CASCADE_FINALIZER}/background"
 CASCADE_FINALIZERS = (CASCADE_FINALIZER, f"{CASCADE_FINALIZER}/foreground", BACKGROUND_FINALIZER)
 
-_KNOWN_FIELDS = ("project", "source", "destination", "syncPolicy", "ignoreDifferences", "revisionHistoryLimit", "info")
+_KNOWN_FIELDS = (
+    "project",
+    "source",
+    "sources",
+    "destination",
+    "syncPolicy",
+    "ignoreDifferences",
+    "revisionHistoryLimit",
+    "info",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +43,7 @@ class Automated:
 
 @dataclass(frozen=True, slots=True)
 class Spec:
-    source: Source
+    sources: SourceList
     automated: Automated | None
     options: SyncOptions
     retry: Json | None
@@ -47,6 +57,7 @@ class Spec:
         policy = fields.child("syncPolicy")
         policy.allow_only(("automated", "syncOptions", "retry", "managedNamespaceMetadata"))
         switches = policy.child("automated")
+        switches.allow_only(("prune", "selfHeal", "allowEmpty", "enabled"))
         automated = Automated(switches.flag("prune"), switches.flag("selfHeal"), switches.flag("allowEmpty"))
         Retry.parse(policy.child("retry"))
         namespace = policy.child("managedNamespaceMetadata")
@@ -54,7 +65,7 @@ class Spec:
         if history_limit < 0:
             raise InvalidSpec("spec.revisionHistoryLimit must not be negative")
         return cls(
-            source=Source.parse(fields.child("source")),
+            sources=SourceList.parse(fields),
             automated=automated if policy.has("automated") and switches.flag("enabled", True) else None,
             options=SyncOptions(policy.texts("syncOptions")),
             retry=policy.raw.get("retry"),

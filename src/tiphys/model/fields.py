@@ -1,5 +1,6 @@
 """Typed reads from JSON that no schema has checked."""
 
+import difflib
 from collections.abc import Collection
 from typing import Any, TypeVar
 
@@ -51,8 +52,10 @@ class Fields:
 
     def allow_only(self, known: Collection[str]) -> None:
         for name, value in self.raw.items():
-            if value and name not in known:
-                raise InvalidSpec(f"{self.path}.{name} is not supported by Tiphys")
+            if (value or value == {}) and name not in known:
+                similar = difflib.get_close_matches(name, known, 1, 0.75)
+                hint = f"; did you mean {similar[0]}?" if similar else ""
+                raise InvalidSpec(f"{self.path}.{name} is not supported by Tiphys{hint}")
 
     def _read(self, name: str, expected: type[T], default: T) -> T:
         return _checked(self.raw[name], expected, f"{self.path}.{name}") if self.has(name) else default

@@ -17,7 +17,7 @@ class IgnoreRule:
     name: str
     pointers: tuple[str, ...]
     managers: tuple[str, ...]
-    uses_jq: bool
+    expressions: tuple[str, ...]
 
     @classmethod
     def parse(cls, fields: Fields, group: str = "", kind: str = "") -> "IgnoreRule":
@@ -33,7 +33,7 @@ class IgnoreRule:
             name=fields.text("name"),
             pointers=pointers,
             managers=fields.texts("managedFieldsManagers"),
-            uses_jq=bool(fields.texts("jqPathExpressions")),
+            expressions=fields.texts("jqPathExpressions"),
         )
 
     def covers(self, key: ResourceKey) -> bool:

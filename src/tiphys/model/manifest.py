@@ -32,6 +32,12 @@ class Manifest:
 
 
 def manifests_in(document: Any, origin: Origin) -> Iterator[Manifest]:
+    for body in objects_in(document, origin):
+        _check_metadata(body, origin)
+        yield Manifest(pack(body), origin)
+
+
+def objects_in(document: Any, origin: Origin) -> Iterator[Json]:
     """The object that a document holds, or the items of a list kind."""
     if not isinstance(document, dict):
         raise RenderError("this document is not a Kubernetes object: it is not a map", *origin)
@@ -43,10 +49,9 @@ def manifests_in(document: Any, origin: Origin) -> Iterator[Manifest]:
         # The items of a typed list, such as a ConfigMapList, may leave out their own type.
         implied = {"apiVersion": document["apiVersion"], "kind": document["kind"].removesuffix("List")}
         for item in filter(None, items or []):
-            yield from manifests_in(implied | item if isinstance(item, dict) else item, origin)
-        return
-    _check_metadata(document, origin)
-    yield Manifest(pack(document), origin)
+            yield from objects_in(implied | item if isinstance(item, dict) else item, origin)
+    else:
+        yield document
 
 
 def _check_metadata(body: Json, origin: Origin) -> None:

@@ -10,7 +10,9 @@ from tiphys.model.packed import copy, pack
 
 MASK = "********"
 
-_VALUE_FIELDS = ("data", "stringData")
+# All else is masked, so that a misspelt `stringdata` is too.
+_PUBLIC_FIELDS = frozenset(("apiVersion", "kind", "metadata", "type", "immutable"))
+_ADDRESS_FIELDS = ("repoURL", "valueFiles", LAST_APPLIED)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*:[^/\s]*(?=@)|(?:(?<=http://)|(?<=https://))[^/\s]+(?=@)")
 _SHORTEST_SUBSTRING = 4
 
@@ -21,17 +23,16 @@ def is_secret(body: Json) -> bool:
 
 def holds_secret_value(path: tuple[object, ...]) -> bool:
     """Whether this path into a Secret is, or contains, one of its values."""
-    return path[0] in _VALUE_FIELDS or LAST_APPLIED in path
+    return path[0] not in _PUBLIC_FIELDS or LAST_APPLIED in path
 
 
 def mask_object(body: Json) -> Json:
-    """For output: a Secret with its values hidden, or an Application without the login in its URLs."""
-    if not is_secret(body):
+    """For output: a Secret with its values hidden, or an Application without the login in its addresses."""
+    if not _may_be_secret(body):
         return dict(mask_logins(body)) if body.get("kind") == "Application" else body
-    masked: Json = copy(body)
-    for field in _VALUE_FIELDS:
-        if values := masked.get(field):
-            masked[field] = dict.fromkeys(values, MASK) if isinstance(values, dict) else MASK
+    masked = copy(body)
+    for field in masked.keys() - _PUBLIC_FIELDS:
+        masked[field] = dict.fromkeys(masked[field], MASK) if isinstance(masked[field], dict) else MASK
     if LAST_APPLIED in annotations_of(masked):
         masked["metadata"]["annotations"][LAST_APPLIED] = MASK
     return masked
@@ -39,9 +40,9 @@ def mask_object(body: Json) -> Json:
 
 def secret_values(body: Json | None) -> Iterator[str]:
     """Each value of a Secret, in every spelling that an error might quote."""
-    if not body or not is_secret(body):
+    if not body or not _may_be_secret(body):
         return
-    for field in _VALUE_FIELDS:
+    for field in body.keys() - _PUBLIC_FIELDS:
         for text in _texts_in(body.get(field)):
             for spelling in (text, _decoded(text)):
                 yield from (spelling, pack(spelling).decode()[1:-1], *spelling.splitlines())
@@ -56,13 +57,18 @@ def mask_text(text: str, secrets: Iterable[str] = ()) -> str:
     return _URL_LOGIN.sub(MASK, text)
 
 
-def mask_logins(value: Any) -> Any:
-    """JSON with the login taken out of every URL in it."""
+def mask_logins(value: Any, *, is_address: bool = False) -> Any:
+    """An Application, or a part of one, with the login taken out of the addresses of its sources."""
     if isinstance(value, dict):
-        return {key: mask_logins(item) for key, item in value.items()}
+        return {key: mask_logins(item, is_address=key in _ADDRESS_FIELDS) for key, item in value.items()}
     if isinstance(value, list):
-        return [mask_logins(item) for item in value]
-    return mask_text(value) if isinstance(value, str) else value
+        return [mask_logins(item, is_address=is_address) for item in value]
+    return mask_text(value) if is_address and isinstance(value, str) else value
+
+
+def _may_be_secret(body: Json) -> bool:
+    """A typo in its type does not make its values public."""
+    return str(body.get("kind")).lower() in ("secret", "secrets") and "." not in str(body.get("apiVersion"))
 
 
 def _texts_in(value: Any) -> Iterator[str]:

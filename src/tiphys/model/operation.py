@@ -6,7 +6,7 @@ from tiphys.model.directives import SyncOptions
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.fields import Fields
 from tiphys.model.objects import Json, ResourceKey
-from tiphys.model.source import Source
+from tiphys.model.source import SourceList, revisions_in, sources_in
 from tiphys.model.times import parse_duration
 
 RUNNING, TERMINATING, SUCCEEDED, FAILED, ERROR = "Running", "Terminating", "Succeeded", "Failed", "Error"
@@ -42,8 +42,8 @@ class Retry:
 
 @dataclass(frozen=True, slots=True)
 class Operation:
-    revision: str = ""
-    source: Source | None = None
+    revisions: tuple[str, ...] = ()  # by the position of the source; an empty one is the source's own
+    sources: SourceList | None = None
     prune: bool = False
     dry_run: bool = False
     force: bool = False
@@ -59,14 +59,13 @@ class Operation:
         if not fields.has("sync"):
             raise InvalidSpec("operation.sync is required; write sync: {} for a plain sync")
         sync = fields.child("sync")
-        for name in ("manifests", "sources", "revisions"):
-            if sync.raw.get(name):
-                raise InvalidSpec(f"operation.sync.{name} is not supported by Tiphys")
+        if sync.raw.get("manifests"):
+            raise InvalidSpec("operation.sync.manifests is not supported by Tiphys")
         strategy = sync.child("syncStrategy")
         resources = tuple(ResourceKey.from_row(row.raw) for row in sync.children("resources"))
         return cls(
-            revision=sync.text("revision"),
-            source=Source.parse(sync.child("source")) if sync.raw.get("source") else None,
+            revisions=revisions_in(sync.raw),
+            sources=SourceList.parse(sync) if sources_in(sync.raw) else None,
             prune=sync.flag("prune"),
             dry_run=sync.flag("dryRun"),
             force=strategy.child("apply").flag("force") or strategy.child("hook").flag("force"),

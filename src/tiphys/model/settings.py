@@ -40,6 +40,13 @@ class KindFilter:
         return _any_matches(self.groups, kind.group) and _any_matches(self.kinds, kind.kind)
 
 
+@dataclass(frozen=True, slots=True)
+class HealthScript:
+    where: str  # the setting or file that holds it
+    kinds: GroupKind  # may be patterns
+    text: str
+
+
 @dataclass(frozen=True)
 class Settings:
     poll_seconds: float = 120  # 0 turns polling off
@@ -48,7 +55,7 @@ class Settings:
     ignore_rules: tuple[IgnoreRule, ...] = ()
     exclusions: tuple[KindFilter, ...] = ()
     inclusions: tuple[KindFilter, ...] = ()
-    health_scripts: tuple[tuple[str, GroupKind], ...] = ()  # each setting, and the kinds that it is for
+    health_scripts: tuple[HealthScript, ...] = ()
     manifest_bytes: int = limits.MANIFEST_BYTES
     errors: tuple[str, ...] = ()  # unreadable settings that decide what is compared or deleted
     warnings: tuple[str, ...] = ()  # unreadable settings whose default is safe to use
@@ -76,7 +83,11 @@ class Settings:
         label = data.get("application.instanceLabelKey") or Tracking().label
         rule_keys = [key for key in data if key.startswith(f"{_CUSTOMIZATIONS}.ignoreDifferences.")]
         rules = [rule for key in rule_keys for rule in read_yaml(key, _ignore_rules)]
-        scripts = [(key, _kinds_in_key(key)) for key in data if key.startswith(f"{_CUSTOMIZATIONS}.health.")]
+        scripts = [
+            HealthScript(key, _kinds_in_key(key), text)
+            for key, text in data.items()
+            if key.startswith(f"{_CUSTOMIZATIONS}.health.") and text.strip()
+        ]
         return cls(
             poll_seconds=poll,
             poll_jitter_seconds=read("timeout.reconciliation.jitter", parse_duration, min(60, poll / 2), warnings),
@@ -137,8 +148,10 @@ def _combined_ignore_rules(key: str, value: Any) -> Iterator[IgnoreRule]:
             yield IgnoreRule.parse(Fields(read_value(text, where), where), *kinds)
 
 
-def _combined_health_scripts(key: str, value: Any) -> Iterator[tuple[str, GroupKind]]:
-    return ((f"{entry.path}.health.lua", kinds) for kinds, entry in _combined(key, value) if entry.has("health.lua"))
+def _combined_health_scripts(key: str, value: Any) -> Iterator[HealthScript]:
+    for kinds, entry in _combined(key, value):
+        if text := entry.text("health.lua"):
+            yield HealthScript(f"{entry.path}.health.lua", kinds, text)
 
 
 def _kind_filters(key: str, value: Any) -> Iterator[KindFilter]:

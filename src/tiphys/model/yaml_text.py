@@ -53,7 +53,9 @@ class YamlParser:
                 return None, first_line
             event = next_event()
             start = first_line + event.start_mark.line
-            while not isinstance(event, yaml.DocumentEndEvent):
+            for _ in range(limits.DOCUMENT_VALUES):
+                if isinstance(event, yaml.DocumentEndEvent):
+                    return self._stack[0].value[0], start
                 self._take(event)
                 event = next_event()
         except yaml.MarkedYAMLError as error:
@@ -65,7 +67,8 @@ class YamlParser:
         except (ValueError, OverflowError) as error:
             kind = LimitExceeded if isinstance(error, OverflowError) else RenderError
             raise kind(str(error), self._file, first_line + event.start_mark.line) from None
-        return self._stack[0].value[0], start
+        problem = f"this document has more than the limit of {limits.DOCUMENT_VALUES:,} keys and values"
+        raise LimitExceeded(problem, self._file, start)
 
     def _take(self, event: Any) -> None:
         kind = type(event)

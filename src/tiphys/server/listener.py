@@ -15,6 +15,8 @@ import hypercorn.config
 from tiphys.model.errors import TiphysError
 from tiphys.model.limits import in_mib
 
+log = logging.getLogger(__name__)
+
 
 class Response(NamedTuple):
     status: int
@@ -81,6 +83,7 @@ async def listen(bound: socket.socket, handle: Handler, tls: Tls | None = None) 
     if tls:
         config.certfile, config.keyfile = map(str, tls)
     stop = asyncio.Event()
+    asyncio.get_running_loop().set_exception_handler(_log_briefly)
     # Without a trigger of ours, hypercorn would take over the signals.
     serving = asyncio.create_task(
         hypercorn.asyncio.serve(_asgi(handle), config, shutdown_trigger=stop.wait, mode="asgi")
@@ -95,6 +98,14 @@ async def listen(bound: socket.socket, handle: Handler, tls: Tls | None = None) 
         stop.set()
         await asyncio.wait([serving], timeout=1)
         serving.cancel()
+
+
+def _log_briefly(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """What a client sends must not put a traceback in the log."""
+    if "client_connected_cb" in context["message"] or "connection_made" in context["message"]:
+        log.info("a connection was dropped after a malformed request")
+    else:
+        loop.default_exception_handler(context)
 
 
 def _asgi(handle: Handler) -> Any:

@@ -12,16 +12,19 @@ from tiphys.host.folders import cache_folder
 from tiphys.kube.access import Access
 from tiphys.kube.client import Client
 from tiphys.model.errors import TiphysError
+from tiphys.model.settings import HealthScript
 from tiphys.server.listener import Tls, listen
 from tiphys.server.routes import route
 
 log = logging.getLogger(__name__)
 
 
-async def serve(access: Access, namespace: str, bound: socket.socket, *, plaintext: bool) -> None:
+async def serve(
+    access: Access, namespace: str, bound: socket.socket, health_scripts: tuple[HealthScript, ...], *, plaintext: bool
+) -> None:
     """Run until cancelled."""
     async with Client(access) as client:
-        controller = Controller(client, namespace, cache_folder())
+        controller = Controller(client, namespace, cache_folder(), health_scripts)
         async with controller.running():
             with tempfile.TemporaryDirectory(prefix="tiphys-tls-") as private:
                 tls = None if plaintext else await _certificate(controller, Path(private))

@@ -8,7 +8,9 @@ from tiphys.kube.errors import Conflict, NotFound
 from tiphys.kube.writes import MANAGER
 from tiphys.model.application import BACKGROUND_FINALIZER, CASCADE_FINALIZER, CASCADE_FINALIZERS, Application
 from tiphys.model.errors import TiphysError
+from tiphys.model.masking import MASK
 from tiphys.model.objects import Json, dig
+from tiphys.model.source import sources_in
 from tiphys.service.session import Session
 
 _ATTEMPTS = 10
@@ -46,6 +48,10 @@ async def edit_app(session: Session, name: str, decide: Callable[[Application], 
 async def create_app(session: Session, body: Json, *, upsert: bool = False) -> str:
     """Gives `created`, `updated` or `unchanged`."""
     name = body["metadata"]["name"]
+    if any(
+        f"{MASK}@" in str(source.get(field)) for source in sources_in(body["spec"]) for field in ("repoURL", "helm")
+    ):
+        raise TiphysError(f"{name} has {MASK} in place of a login, as `tiphys app get` prints it; put the login back")
     existing = await session.applications.find(name)
     if not existing:
         try:

@@ -9,30 +9,59 @@ from tiphys.kube.applications import application_from
 from tiphys.kube.mirror import Mirror
 from tiphys.model.application import REFRESH, Application
 from tiphys.model.errors import TiphysError
+from tiphys.model.source import sources_in
 from tiphys.service.apps import edit_app
 from tiphys.service.session import Session
 
 NextVersion = Callable[[], Awaitable[Application | None]]
 
 _REFRESH_SECONDS = 120
+_QUIET_SECONDS = 10
 
 
 @asynccontextmanager
 async def follow_app(session: Session, name: str) -> AsyncIterator[NextVersion]:
     """Each call gives the app's next version, starting with the present one; None once it is gone."""
     versions: asyncio.Queue[Application | None] = asyncio.Queue()
-    mirror = Mirror(
-        session.client,
-        session.applications.path(),
-        application_from,
-        lambda _, app: versions.put_nowait(app),
-        query={"fieldSelector": f"metadata.name={name}"},
+    is_lost = has_begun = False
+
+    def on_state() -> None:
+        nonlocal is_lost
+        if has_begun and bool(mirror.error) != is_lost:
+            is_lost = bool(mirror.error)
+            session.remark(f"{mirror.error}; still trying" if is_lost else "The API server is back.")
+
+    def remark_if_ignored() -> None:
+        if any(app and _awaits_controller(app) for app in mirror.items.values()):
+            session.remark("No controller has taken this up yet. Is `tiphys serve` running?")
+
+    path, query = session.applications.path(), {"fieldSelector": f"metadata.name={name}"}
+    mirror: Mirror[Application] = Mirror(
+        session.client, path, application_from, lambda _, app: versions.put_nowait(app), on_state, query
     )
     async with background(mirror.run()):
         await mirror.current()
+        has_begun = True
         if versions.empty():
             versions.put_nowait(None)
-        yield versions.get
+        timer = asyncio.get_running_loop().call_later(_QUIET_SECONDS, remark_if_ignored)
+        try:
+            yield versions.get
+        finally:
+            timer.cancel()
+
+
+def is_up_to_date(app: Application) -> bool:
+    """Whether the status is about the present spec."""
+    compared, spec = app.section("status", "sync", "comparedTo"), app.section("spec")
+    same = sources_in(compared) == sources_in(spec) and compared.get("destination") == (spec.get("destination") or {})
+    return same and REFRESH not in app.annotations
+
+
+def _awaits_controller(app: Application) -> bool:
+    if app.deleting_since:
+        return not app.text("status", "health", "message") and not app.conditions
+    return not is_up_to_date(app) or (app.operation is not None and not app.operation_state)
 
 
 async def refresh_app(session: Session, name: str, *, hard: bool = False, seconds: float = 0) -> Application:

@@ -1,6 +1,6 @@
 """A user's connection to the cluster that holds the Applications."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -18,6 +18,7 @@ class Session:
     namespace: str
     applications: Applications
     discovery: Discovery
+    remark: Callable[[str], None]  # tells the user why a wait is long
 
     async def username(self) -> str:
         """As the API server knows the user."""
@@ -30,6 +31,8 @@ class Session:
 
 
 @asynccontextmanager
-async def open_session(access: Access, namespace: str) -> AsyncIterator[Session]:
+async def open_session(
+    access: Access, namespace: str, remark: Callable[[str], None] = lambda _: None
+) -> AsyncIterator[Session]:
     async with Client(access) as client:
-        yield Session(client, namespace, Applications(client, namespace), Discovery(client))
+        yield Session(client, namespace, Applications(client, namespace), Discovery(client), remark)

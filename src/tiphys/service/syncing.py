@@ -5,6 +5,7 @@ from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.objects import Json, without_empty
 from tiphys.model.operation import IN_PROGRESS, TERMINATING
+from tiphys.model.source import revisions_in
 from tiphys.service.apps import edit_app
 from tiphys.service.session import Session
 
@@ -14,9 +15,10 @@ async def start_sync(session: Session, name: str, sync: Json, extras: Json | Non
     username = await session.username()
 
     def request(app: Application) -> Edits:
-        revision = sync.get("revision")
-        if app.spec.automated and revision not in (None, app.spec.source.revision) and not sync.get("dryRun"):
-            raise TiphysError(f"cannot sync to {revision}: {_automation_would_undo_it(app)}")
+        asked = zip(revisions_in(sync), app.spec.sources.items, strict=False)
+        other = next((revision for revision, source in asked if revision not in ("", source.revision)), None)
+        if app.spec.automated and other and not sync.get("dryRun"):
+            raise TiphysError(f"cannot sync to {other}: {_automation_would_undo_it(app)}")
         return _operation(app, username, sync, without_empty({"retry": app.spec.retry}) | (extras or {}))
 
     return await edit_app(session, name, request)
@@ -33,7 +35,9 @@ async def roll_back(session: Session, name: str, entry_id: int | None, *, prune:
         if not entries:
             wanted = "earlier deployment" if entry_id is None else f"deployment with the id {entry_id}"
             raise TiphysError(f"{app.name} has no {wanted}; see `tiphys app history {app.name}`")
-        sync = {"revision": entries[0].get("revision"), "source": entries[0].get("source"), "prune": prune}
+        sync = {name: entries[0].get(name) for name in ("revision", "revisions", "source", "sources")} | {
+            "prune": prune
+        }
         # As in Argo CD, a rollback runs no hooks.
         return _operation(app, username, without_empty(sync) | {"syncStrategy": {"apply": {}}}, {})
 
@@ -71,6 +75,6 @@ def _operation(app: Application, username: str, sync: Json, extras: Json) -> Edi
 
 def _automation_would_undo_it(app: Application) -> str:
     return (
-        f"{app.name} syncs automatically to {app.spec.source.revision}, which would undo it;"
+        f"{app.name} syncs automatically, which would undo it;"
         f" first run `tiphys app set {app.name} --sync-policy manual`"
     )

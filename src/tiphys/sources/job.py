@@ -1,12 +1,23 @@
 """Everything that one render may depend on."""
 
+import asyncio
 import re
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Coroutine, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 
-from tiphys.model.errors import RenderError
+from tiphys.model import limits
+from tiphys.model.errors import InvalidSpec, LimitExceeded, TiphysError
 from tiphys.model.source import Source
-from tiphys.sources.tree import Found, Tree
+from tiphys.scripts.pool import Scripts
+from tiphys.sources.git import Entry
+from tiphys.sources.remotes import Reference, Resolver, check_reachable_from
+from tiphys.sources.snapshot import Snapshot
+from tiphys.sources.tree import Tree
+
+T = TypeVar("T")
+
+OWN = ""  # in place of a `ref` name, the source's own repository
 
 _VARIABLE = re.compile(r"\$(?:(\$)|(\w+)|\{(\w+)\})", re.ASCII)
 
@@ -23,45 +34,96 @@ class Request:
     app: str
     project: str
     namespace: str
-    source: Source
     most_bytes: int
     kustomize_options: str = ""
 
 
-@dataclass
-class Job:
-    request: Request
-    commit: str
-    capabilities: Capabilities
-    tree: Tree
-    uses_commit: bool = False
-    uses_capabilities: bool = False
-    secrets: list[str] = field(default_factory=list)  # seen in its files, to be kept out of its errors
+class Resolved(NamedTuple):
+    url: str
+    snapshot: Snapshot
 
-    def file(self, path: str, named_in: str) -> Found:
-        found = self.tree.find(path)
-        if not found or not found.is_file:
-            raise RenderError(f"there is no such file, but {named_in} names it", path)
-        return found
+
+class Job:
+    """Renderers use it from a thread, where it can wait for the event loop to fetch what they turn out to need."""
+
+    def __init__(
+        self,
+        request: Request,
+        source: Source,
+        named: Mapping[str, Resolved],
+        capabilities: Capabilities,
+        resolver: Resolver,
+        scripts: Scripts,
+    ) -> None:
+        """`named` has OWN, and each `ref` of the app's other sources."""
+        self.request, self.source, self.capabilities = request, source, capabilities
+        self.logins, self.scripts = resolver.logins, scripts
+        self.trees: dict[str | Reference, Tree] = {}
+        self.uses_revision = self.uses_capabilities = False
+        self.is_cacheable = True
+        self.expires = False  # it has read something that has no id to check, such as a plain URL
+        self.moved: dict[str, str] = {}  # from a folder in the workspace to where it is in the repository
+        self.secrets: list[str] = []  # seen in its files, to be kept out of its errors
+        self._named, self._resolver = named, resolver
+        self._loop = asyncio.get_running_loop()
+        self.tree = self.named_tree(OWN)
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def named_tree(self, name: str) -> Tree:
+        if name not in self._named:
+            raise InvalidSpec(f"a values file starts with ${name}, but no source of the app has `ref: {name}`")
+        return self.trees.get(name) or self._add(name, *self._named[name])
+
+    def remote_tree(self, reference: Reference, parent: Tree) -> Tree:
+        if reference not in self.trees:
+            if len(self.trees) > limits.REMOTE_INPUTS:
+                raise LimitExceeded(
+                    f"the source needs more than the limit of {limits.REMOTE_INPUTS} other repositories"
+                )
+            self._add(reference, reference.url, self._resolve(reference, parent.url))
+        return self.trees[reference]
+
+    def path_in_repository(self, path: str) -> str:
+        for placed, real in self.moved.items():  # outer ones come first
+            if path.startswith(f"{placed}/"):
+                path = real + path.removeprefix(placed)
+        return path
 
     def substitute(self, text: str) -> str:
         """Fill in Argo CD's build environment. `$$` is a dollar sign; an unknown variable is empty."""
         return _VARIABLE.sub(lambda match: match[1] or self._variable(match[2] or match[3]), text)
 
+    def _add(self, key: str | Reference, url: str, snapshot: Snapshot) -> Tree:
+        def mount(submodule_url: str, commit: str) -> Entry:
+            return self._resolve(Reference(submodule_url, commit), url).root
+
+        self.trees[key] = Tree(snapshot, url, self.request.most_bytes, mount)
+        return self.trees[key]
+
+    def _resolve(self, reference: Reference, parent_url: str) -> Snapshot:
+        check_reachable_from(reference.url, parent_url)
+        try:
+            return self.wait(self._resolver.resolve(reference))
+        except TiphysError:
+            self.is_cacheable = False  # it may be mended with no change to what we have read
+            raise
+
     def _variable(self, name: str) -> str:
-        self.uses_commit |= name.startswith("ARGOCD_APP_REVISION")
+        self.uses_revision |= name.startswith("ARGOCD_APP_REVISION")
         self.uses_capabilities |= name.startswith("KUBE_")
-        source = self.request.source
+        revision = self.tree.snapshot.revision
         return {
             "ARGOCD_APP_NAME": self.request.app,
             "ARGOCD_APP_NAMESPACE": self.request.namespace,
             "ARGOCD_APP_PROJECT_NAME": self.request.project,
-            "ARGOCD_APP_REVISION": self.commit,
-            "ARGOCD_APP_REVISION_SHORT": self.commit[:7],
-            "ARGOCD_APP_REVISION_SHORT_8": self.commit[:8],
-            "ARGOCD_APP_SOURCE_REPO_URL": source.url,
-            "ARGOCD_APP_SOURCE_PATH": source.path,
-            "ARGOCD_APP_SOURCE_TARGET_REVISION": source.raw.get("targetRevision") or "",
+            "ARGOCD_APP_REVISION": revision,
+            "ARGOCD_APP_REVISION_SHORT": revision[:7],
+            "ARGOCD_APP_REVISION_SHORT_8": revision[:8],
+            "ARGOCD_APP_SOURCE_REPO_URL": self.source.url,
+            "ARGOCD_APP_SOURCE_PATH": self.source.path,
+            "ARGOCD_APP_SOURCE_TARGET_REVISION": self.source.raw.get("targetRevision") or "",
             "KUBE_VERSION": self.capabilities.version,
             "KUBE_API_VERSIONS": ",".join(self.capabilities.api_versions),
         }.get(name, "")

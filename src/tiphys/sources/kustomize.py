@@ -4,56 +4,84 @@ import re
 from collections.abc import Iterator
 
 from tiphys.host.concurrency import in_thread
-from tiphys.model.documents import read_documents
+from tiphys.host.programs import find_program
+from tiphys.model.documents import decode, read_documents
 from tiphys.model.errors import InvalidSpec, RenderError
 from tiphys.model.fields import Fields
 from tiphys.model.manifest import Manifest, Origin, manifests_in
 from tiphys.model.objects import dig
 from tiphys.model.packed import pack
+from tiphys.sources.field_places import line_of_keys
 from tiphys.sources.job import Job
-from tiphys.sources.kustomize_inputs import Inputs, find_kustomization
+from tiphys.sources.kustomize_inputs import FILE_NAMES, Inputs, Place, find_kustomization
 from tiphys.sources.kustomize_overrides import override
 from tiphys.sources.manifest_files import within_limit
-from tiphys.sources.tree import Found
+from tiphys.sources.snapshot import Found
 from tiphys.sources.workspace import Command, ProgramFailed, Workspaces
 
-# --enable-helm matters only to helmCharts, which is refused by name where it is used.
-_HARMLESS_OPTIONS = re.compile(r"--enable-helm(=true)?|(?P<unrestricted>--load[-_]restrictor[= ]+LoadRestrictionsNone)")
+_OPTION = re.compile(r"--([\w-]+)(?:(?:=|\s+)(?!--)(\S+))?|\S+")
+_PASSED_ON = ("load-restrictor", "reorder", "enable-managedby-label")
+# No plugin is ever run, so a kustomization that needs one fails by name; all others are not affected.
+_DROPPED = ("enable-helm", "enable-alpha-plugins", "enable-exec", "enable-star", "helm-command")
 
 
 async def render_kustomization(
     job: Job, folder: Found, options: Fields, workspaces: Workspaces
 ) -> tuple[Manifest, ...]:
-    file = find_kustomization(job, folder.real_path)
+    settings = _build_options(job.request.kustomize_options)
+    file, inputs = await in_thread(lambda: _gather(job, folder, options, settings.get("enable-helm") == "true"))
+    arguments = ["build", ".", *(f"--{name}={value}" for name, value in settings.items() if name in _PASSED_ON)]
+    if inputs.uses_helm:
+        arguments += [
+            "--enable-helm",
+            f"--helm-command={await find_program('helm')}",
+            f"--helm-kube-version={options.text('kubeVersion', job.capabilities.version)}",
+            *(f"--helm-api-versions={name}" for name in options.texts("apiVersions") or job.capabilities.api_versions),
+        ]
+    try:
+        output = await workspaces.run(Command("kustomize", folder.real_path, arguments, inputs.files), job)
+    except ProgramFailed as error:
+        raise _locate(error.problem, inputs, file) from None
+    return await in_thread(lambda: within_limit(_read_output(output, inputs, file), job.request.most_bytes))
+
+
+def _gather(job: Job, folder: Found, options: Fields, allows_helm: bool) -> tuple[str, Inputs]:
+    file = find_kustomization(job.tree, folder.real_path)
     if not file:
         raise RenderError(
             "the Application has a kustomize section, but this folder has no kustomization.yaml", folder.path
         )
-    inputs = await in_thread(lambda: _gather(job, file, folder.real_path, options))
-    command = Command("kustomize", folder.real_path, ["build", ".", *_build_options(job)], inputs.files)
-    try:
-        output = await workspaces.run(command, job)
-    except ProgramFailed as error:
-        raise next(iter(inputs.syntax_errors), RenderError(f"kustomize: {error.problem}", file.path)) from None
-    return await in_thread(lambda: within_limit(_read_output(output, inputs, file.path), job.request.most_bytes))
-
-
-def _gather(job: Job, file: Found, folder: str, options: Fields) -> Inputs:
-    inputs = Inputs(job)
-    written = inputs.read_kustomization(file)
-    effective = override(written, options, job, folder)
-    inputs.follow(effective, file.path)
-    if effective != written:
+    inputs, place = Inputs(job, allows_helm=allows_helm), Place(job.tree, "", file.path)
+    written = inputs.read(place)
+    if (effective := inputs.follow(override(written, options, job, folder.real_path), place)) != written:
         inputs.files[file.path] = pack(effective)
-    return inputs
+    return file.path, inputs
 
 
-def _build_options(job: Job) -> list[str]:
-    text = job.request.kustomize_options
-    if others := _HARMLESS_OPTIONS.sub("", text).strip():
-        raise InvalidSpec(f"argocd-cm: kustomize.buildOptions {others} is not supported by Tiphys")
-    unrestricted = any(option["unrestricted"] for option in _HARMLESS_OPTIONS.finditer(text))
-    return ["--load-restrictor=LoadRestrictionsNone"] if unrestricted else []
+def _build_options(text: str) -> dict[str, str]:
+    options = {}
+    for option in _OPTION.finditer(text):
+        name = (option[1] or "").replace("_", "-")
+        if name not in _PASSED_ON + _DROPPED:
+            raise InvalidSpec(f"argocd-cm: kustomize.buildOptions {option[0]} is not supported by Tiphys")
+        options[name] = option[2] or "true"
+    return options
+
+
+def _locate(said: str, inputs: Inputs, kustomization: str) -> RenderError:
+    """Kustomize names no line, and often no file."""
+    if inputs.suspects:
+        return inputs.suspects[0]
+    problem = f"kustomize: {said}"
+    if unknown := re.search(r'unknown field "([^"]+)"', said):
+        for path, content in inputs.files.items():
+            if path.endswith(FILE_NAMES) and (line := line_of_keys([unknown[1]], decode(content))):
+                return RenderError(f"kustomize: {unknown[0]}", path, line)
+    if patch := re.search(r"(?:no matches for Id|patch) (\w+)\.\S*/([^\s/]+)\.[^\s.]+", said):
+        places = [origin for name, origin in inputs.origins.get(patch[1], []) if name == patch[2]]
+        if places:
+            return RenderError(problem, *places[-1])
+    return RenderError(problem, kustomization)
 
 
 def _read_output(output: str, inputs: Inputs, kustomization: str) -> Iterator[Manifest]:

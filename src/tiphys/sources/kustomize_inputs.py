@@ -1,145 +1,231 @@
 """The files that a kustomization needs, found by following its references."""
 
-import re
+import posixpath
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from tiphys.model import limits
 from tiphys.model.documents import Document, decode, read_documents, read_value
-from tiphys.model.errors import LimitExceeded, RenderError
-from tiphys.model.manifest import Origin
+from tiphys.model.errors import InvalidSpec, LimitExceeded, RenderError
+from tiphys.model.logins import Login
+from tiphys.model.manifest import Origin, manifests_in
 from tiphys.model.masking import mask_text, secret_values
 from tiphys.model.objects import Json, dig, maps_at
 from tiphys.model.packed import pack
+from tiphys.sources.helm_inputs import chart_files, packaged_chart
 from tiphys.sources.job import Job
-from tiphys.sources.tree import Found, join
+from tiphys.sources.kustomize_remotes import is_remote, parse_remote_base
+from tiphys.sources.remotes import Reference
+from tiphys.sources.snapshot import Found, join
+from tiphys.sources.tree import Tree
+from tiphys.sources.web import Site
 
 FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
 _PLUGIN_FIELDS = ("generators", "transformers", "validators")
-_YAML_FIELDS = ("resources", "bases", "components", "crds", "configurations", "patchesStrategicMerge", *_PLUGIN_FIELDS)
-_REMOTE = re.compile(r"\w+://|git@|git::|[\w.-]+@[\w.-]+:|(github\.com|gitlab\.com|bitbucket\.org)[/:]", re.IGNORECASE)
+_LIST_FIELDS = ("resources", "bases", "components", "crds", "configurations", "patchesstrategicmerge", *_PLUGIN_FIELDS)
 _DEEPEST = 100
 
 
-def find_kustomization(job: Job, folder: str) -> Found | None:
-    return next((found for name in FILE_NAMES if (found := job.tree.find(join(folder, name)))), None)
+def find_kustomization(tree: Tree, folder: str) -> Found | None:
+    return next((found for name in FILE_NAMES if (found := tree.find(join(folder, name)))), None)
+
+
+class Place(NamedTuple):
+    """A kustomization file."""
+
+    tree: Tree
+    root: str  # where its repository is in the workspace
+    path: str  # in its repository
+    depth: int = 0
+
+    @property
+    def file(self) -> str:
+        return self.root + self.path
+
+    @property
+    def folder(self) -> str:
+        return posixpath.dirname(self.path)
 
 
 class Inputs:
-    def __init__(self, job: Job) -> None:
+    """We fetch what is remote and point the kustomization at the copy, so Kustomize needs no network or credentials."""
+
+    def __init__(self, job: Job, *, allows_helm: bool) -> None:
         self.files: dict[str, bytes] = {}
         self.origins: dict[str, list[tuple[str, Origin]]] = {}  # by kind: each object's name before any prefix
-        self.syntax_errors: list[RenderError] = []
-        self._job = job
+        self.suspects: list[RenderError] = []
+        self.uses_helm = False
+        self._job, self._allows_helm = job, allows_helm
+        self._roots: dict[Reference, str] = {}
 
-    def read_kustomization(self, file: Found) -> Json:
-        data = self.files[file.path] = self._job.tree.read(file)
-        value = read_value(decode(data), file.path) or {}
+    def read(self, place: Place) -> Json:
+        data = self.files[place.file] = place.tree.read(place.tree.file(place.path, "a kustomization"))
+        value = read_value(decode(data), place.file) or {}
         if not isinstance(value, dict):
-            raise RenderError("a kustomization must be a map", file.path, 1)
+            raise RenderError("a kustomization must be a map", place.file, 1)
         return value
 
-    def follow(self, kustomization: Json, file: str, depth: int = 0) -> None:
-        if depth > _DEEPEST:
-            raise LimitExceeded(f"kustomizations refer to each other deeper than the limit of {_DEEPEST}", file)
-        # Kustomize reads field names in any case.
-        fields = {name.lower(): value for name, value in kustomization.items()}
-        if fields.get("helmcharts") or fields.get("helmchartinflationgenerator"):
-            raise RenderError("helmCharts in a kustomization is not supported by Tiphys", file)
-        for field in _YAML_FIELDS:
-            for reference in _texts(fields.get(field.lower())):
-                documents = self._add(reference, file, depth)
-                if field in _PLUGIN_FIELDS:
-                    for document in documents:
-                        self._follow_plugin(document.value, file, depth)
-        for field in ("patches", "patchesjson6902", "replacements"):
-            for entry in maps_at(fields, field):
-                self._add_each(entry.get("path"), file, depth)
-        self._add_each(dig(fields, "openapi", "path"), file, depth)
-        for field in ("configmapgenerator", "secretgenerator"):
-            for generator in maps_at(fields, field):
-                self._follow_generator(generator, file, secret=field == "secretgenerator")
+    def follow(self, kustomization: Json, place: Place) -> Json:
+        """Gives the kustomization with its remote references made local."""
+        if place.depth > _DEEPEST:
+            raise LimitExceeded(f"kustomizations refer to each other deeper than the limit of {_DEEPEST}", place.file)
+        local = dict(kustomization)
+        for name, value in kustomization.items():
+            field = name.lower()  # Kustomize reads field names in any case
+            if field in _LIST_FIELDS and isinstance(value, list):
+                local[name] = [self._add(entry, place, field) for entry in value]
+            elif field in ("patches", "patchesjson6902", "replacements") and isinstance(value, list):
+                local[name] = [self._with_local_path(entry, place) for entry in value]
+            elif field == "openapi":
+                local[name] = self._with_local_path(value, place)
+            elif field in ("configmapgenerator", "secretgenerator"):
+                for generator in maps_at(kustomization, name):
+                    self._follow_generator(generator, place, secret=field == "secretgenerator")
+            elif field == "helmcharts":
+                for chart in maps_at(kustomization, name):
+                    self._follow_chart(chart, str(dig(kustomization, "helmGlobals", "chartHome") or "charts"), place)
+            elif field == "helmchartinflationgenerator" and value:
+                raise RenderError(f"{name} is not supported by Tiphys; use helmCharts", place.file)
+        return local
 
-    def _follow_plugin(self, plugin: Any, file: str, depth: int) -> None:
+    def _with_local_path(self, entry: Any, place: Place) -> Any:
+        return (
+            entry | {"path": self._add(entry["path"], place)}
+            if isinstance(entry, dict) and entry.get("path")
+            else entry
+        )
+
+    def _add(self, reference: Any, place: Place, field: str = "") -> Any:
+        """Gives what the kustomization should say in its place."""
+        is_plugin = field in _PLUGIN_FIELDS
+        if not isinstance(reference, str) or not reference:
+            return reference
+        if "\n" in reference or reference.startswith("{"):
+            documents = self._parse(reference, place.file)
+        elif is_remote(reference) and not is_plugin:
+            return self._add_remote(reference, place)
+        elif (found := self._find(reference, place)).is_file:
+            documents = self._parse(
+                decode(self._copy(found, place)), place.root + found.path, are_objects=field == "resources"
+            )
+        elif is_plugin:
+            raise self._error(f"plugins in a folder ({reference}) are not supported by Tiphys", reference, place)
+        else:
+            real = self._add_folder(place._replace(path=found.real_path), reference, place)
+            return reference if found.real_path == found.path else real  # the workspace has no links
+        for document in documents if is_plugin else ():
+            self._follow_plugin(document.value, place)
+        return reference
+
+    def _add_folder(self, folder: Place, reference: str, parent: Place) -> str:
+        nested = find_kustomization(folder.tree, folder.path)
+        if not nested:
+            raise self._error(f"the folder {mask_text(reference)} has no kustomization.yaml", reference, parent)
+        place = Place(folder.tree, folder.root, nested.path, parent.depth + 1)
+        if place.file not in self.files:
+            written = self.read(place)
+            if (local := self.follow(written, place)) != written:
+                self.files[place.file] = pack(local)
+        return posixpath.relpath(f"/{folder.file}", f"/{parent.root}{parent.folder}")
+
+    def _add_remote(self, reference: str, place: Place) -> str:
+        if not (base := parse_remote_base(reference)):
+            self._job.expires = True
+            site = Site(reference, Login(authority=self._job.logins.authority_for(reference)))
+            return self._add_beside(site.download(reference, limits.MANIFEST_BYTES), reference, place)
+        tree = self._job.remote_tree(base.reference, place.tree)
+        root = self._roots.setdefault(base.reference, f"remote-{len(self._roots)}-{tree.snapshot.commit[:7]}/")
+        if not (found := tree.find(join("", base.path))):
+            raise self._error(f"{mask_text(reference)} does not exist", reference, place)
+        if found.is_file:
+            return self._add_beside(tree.read(found), reference, place)
+        return self._add_folder(Place(tree, root, found.real_path), reference, place)
+
+    def _add_beside(self, content: bytes, reference: str, place: Place) -> str:
+        """Kustomize reads files only from a kustomization's own folder."""
+        name = f"downloaded-{len(self.files)}.yaml"
+        self.files[place.root + join(place.folder, name)] = content
+        self._parse(decode(content), mask_text(reference.partition("?")[0]))
+        return name
+
+    def _follow_plugin(self, plugin: Any, place: Place) -> None:
         """A built-in plugin's settings name files as the kustomization's own fields do."""
-        if isinstance(plugin, dict):
-            for holder in (plugin, *maps_at(plugin, "replacements")):
-                for field in ("path", "paths", "targetFilePath"):
-                    self._add_each(holder.get(field), file, depth)
-            self._follow_generator(plugin, file, secret=plugin.get("kind") == "SecretGenerator")
+        if not isinstance(plugin, dict):
+            return
+        if plugin.get("kind") == "HelmChartInflationGenerator":
+            self._follow_chart(plugin, str(plugin.get("chartHome") or "charts"), place)
+        for holder in (plugin, *maps_at(plugin, "replacements")):
+            for reference in _texts(holder, "path", "paths", "targetFilePath"):
+                self._add(reference, place, "transformers" if is_remote(reference) else "")  # which is refused
+        self._follow_generator(plugin, place, secret=plugin.get("kind") == "SecretGenerator")
 
-    def _follow_generator(self, generator: Json, file: str, *, secret: bool) -> None:
-        assignments = list(_texts(generator.get("literals")))
-        for field in ("files", "envs", "env"):
-            for reference in _texts(generator.get(field)):
-                found = self._find(reference.partition("=")[2] or reference, file)
-                if found.is_file:
-                    self.files[found.path] = self._job.tree.read(found)
-                    assignments += decode(self.files[found.path]).splitlines() if secret else []
+    def _follow_generator(self, generator: Json, place: Place, *, secret: bool) -> None:
+        assignments = list(_texts(generator, "literals"))
+        for reference in _texts(generator, "files", "envs", "env"):
+            if (found := self._find(reference.partition("=")[2] or reference, place)).is_file:
+                content = self._copy(found, place)
+                assignments += decode(content).splitlines() if secret else []
         if secret:
             self._job.secrets += (line.partition("=")[2] or line for line in assignments)
 
-    def _add_each(self, references: Any, file: str, depth: int) -> None:
-        for reference in _texts(references):
-            self._add(reference, file, depth)
+    def _follow_chart(self, chart: Json, home: str, place: Place) -> None:
+        """Kustomize downloads no chart that is already where it would put it."""
+        if not self._allows_helm:
+            raise InvalidSpec(f"{place.file}: helmCharts needs --enable-helm in kustomize.buildOptions of argocd-cm")
+        self.uses_helm = self._job.uses_capabilities = True
+        name, repository, version = (str(chart.get(field) or "") for field in ("name", "repo", "version"))
+        at = join(place.folder, posixpath.join(home, f"{name}-{version}" if repository and version else "", name))
+        tree, folder = place.tree, place.tree.find(at)
+        if not folder and repository:
+            tree, folder = packaged_chart(self._job, place.tree, Reference(repository, version or "*", name))
+        if not folder or not folder.is_folder:
+            raise self._error(f"the chart {name} has no repo, and is not in {at}", name, place)
+        self.files |= {place.root + join(at, path): data for path, data in chart_files(self._job, tree, folder).items()}
+        for reference in _texts(chart, "valuesFile", "additionalValuesFiles"):
+            if place.root + join(place.folder, reference) not in self.files:
+                self._parse(decode(self._copy(self._find(reference, place), place)), reference)
 
-    def _add(self, reference: str, file: str, depth: int) -> list[Document]:
-        if "\n" in reference or reference.startswith("{"):
-            return self._parse(reference, file)
-        found = self._find(reference, file)
-        if found.is_file:
-            self.files[found.path] = self._job.tree.read(found)
-            return self._parse(decode(self.files[found.path]), found.path)
-        nested = find_kustomization(self._job, found.real_path)
-        if not nested:
-            raise RenderError(f"the folder {reference} has no kustomization.yaml", file, self._line_of(reference, file))
-        if nested.path not in self.files:
-            self.follow(self.read_kustomization(nested), nested.path, depth + 1)
-        if found.real_path != found.path:
-            # The private folder has no links, so a stand-in points to the real one.
-            up = "../" * (found.path.count("/") + 1)
-            real = read_value(decode(self.files[nested.path]), nested.path)
-            self.files[join(found.path, FILE_NAMES[0])] = _stand_in(real, up + found.real_path)
-        return []
-
-    def _find(self, reference: str, file: str) -> Found:
-        line = self._line_of(reference, file)
-        if _REMOTE.match(reference):
-            raise RenderError(f"remote references are not supported by Tiphys: {mask_text(reference)}", file, line)
+    def _find(self, reference: str, place: Place) -> Found:
+        if is_remote(reference):
+            raise self._error(
+                f"a remote file is not supported by Tiphys here: {mask_text(reference)}", reference, place
+            )
         try:
-            path = join(file.rpartition("/")[0], reference)
+            path = join(place.folder, reference)
         except RenderError as error:
-            raise RenderError(error.problem, file, line) from None
-        if not (found := self._job.tree.find(path)):
-            raise RenderError(f"{reference} does not exist", file, line)
+            raise self._error(error.problem, reference, place) from None
+        if not (found := place.tree.find(path)):
+            raise self._error(f"{reference} does not exist", reference, place)
         return found
 
-    def _parse(self, text: str, file: str) -> list[Document]:
+    def _copy(self, file: Found, place: Place) -> bytes:
+        content = self.files[place.root + file.path] = place.tree.read(file)
+        return content
+
+    def _parse(self, text: str, file: str, *, are_objects: bool = False) -> list[Document]:
         """Kustomize's parser accepts some YAML that ours does not, so an error counts only if Kustomize fails too."""
         try:
             documents = list(read_documents(text, file))
+            for value, line in documents:
+                if isinstance(value, dict):
+                    self._job.secrets += secret_values(value)
+                    named = (str(dig(value, "metadata", "name")), Origin(file, line))
+                    self.origins.setdefault(str(value.get("kind")), []).append(named)
+            for value, line in documents if are_objects else ():
+                list(manifests_in(value, Origin(file, line)) if value else ())
         except LimitExceeded:
             raise
         except RenderError as error:
-            self.syntax_errors.append(error)
+            self.suspects.append(error)
             return []
-        for value, line in documents:
-            if isinstance(value, dict):
-                self._job.secrets += secret_values(value)
-                named = (str(dig(value, "metadata", "name")), Origin(file, line))
-                self.origins.setdefault(str(value.get("kind")), []).append(named)
         return documents
 
-    def _line_of(self, reference: str, file: str) -> int:
-        before, found, _ = self.files[file].partition(reference.encode())
-        return before.count(b"\n") + 1 if found else 0
+    def _error(self, problem: str, reference: str, place: Place) -> RenderError:
+        before, found, _ = self.files[place.file].partition(reference.encode())
+        return RenderError(problem, place.file, before.count(b"\n") + 1 if found else 0)
 
 
-def _stand_in(kustomization: Any, target: str) -> bytes:
-    if dig(kustomization, "kind") == "Component":
-        return pack({"apiVersion": kustomization.get("apiVersion"), "kind": "Component", "components": [target]})
-    return pack({"resources": [target]})
-
-
-def _texts(value: Any) -> Iterator[str]:
-    return (item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str) and item)
+def _texts(holder: Json, *fields: str) -> Iterator[str]:
+    for value in map(holder.get, fields):
+        yield from (item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str) and item)

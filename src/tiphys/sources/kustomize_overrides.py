@@ -6,7 +6,7 @@ from tiphys.model.errors import InvalidSpec
 from tiphys.model.fields import Fields
 from tiphys.model.objects import Json, maps_at, without_empty
 from tiphys.sources.job import Job
-from tiphys.sources.tree import join
+from tiphys.sources.snapshot import join
 
 _KNOWN_FIELDS = (
     *("namePrefix", "nameSuffix", "namespace", "images", "replicas", "patches", "kubeVersion", "apiVersions"),

@@ -51,7 +51,7 @@ async def _run(program: str, command: Command, home: Path, job: Job) -> str:
         finished = await run_program(
             [program, *command.arguments],
             folder=home / "repository" / command.folder,
-            env={"HOME": str(home), "KUBECONFIG": os.devnull, "PATH": "", "GOMAXPROCS": "1"},
+            env={"HOME": str(home), "KUBECONFIG": os.devnull, "TMPDIR": str(home), "PATH": "", "GOMAXPROCS": "1"},
             seconds=limits.RENDER_SECONDS,
             output_bytes=most_bytes,
             memory_bytes=limits.RENDER_MEMORY_BYTES,

@@ -1,0 +1,90 @@
+"""tiphys migrate check"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tiphys.cli.command import command
+from tiphys.cli.connection import connected, health_scripts_option, output_option
+from tiphys.cli.text import print_data, print_table, printable, styled
+
+if TYPE_CHECKING:
+    from tiphys.model.settings import HealthScript
+    from tiphys.service.migration import AppCheck, MigrationCheck
+    from tiphys.service.session import Session
+
+
+@click.group()
+def migrate() -> None:
+    """Move from Argo CD to Tiphys."""
+
+
+@command()
+@health_scripts_option
+@output_option("wide", "json", "yaml")
+@connected
+async def check(session: Session, health_scripts: tuple[HealthScript, ...], output: str) -> int:
+    """Say what would change if Tiphys took over. It writes nothing, and exits 1 if anything needs attention."""
+    from tiphys.service.migration import check_migration
+
+    report = await check_migration(session, health_scripts)
+    if output == "wide":
+        _print_report(report)
+    else:
+        print_data({"apps": list(map(_as_data, report.apps)), "unsupported": report.unsupported}, output)
+    return int(report.needs_attention)
+
+
+def _print_report(report: MigrationCheck) -> None:
+    rows = (
+        (
+            app.name,
+            ", ".join(app.theirs),
+            ", ".join(app.ours),
+            len(app.writes),
+            "attention" if app.problems else "ready",
+        )
+        for app in report.apps
+    )
+    print_table(("APP", "ARGO CD", "TIPHYS", "WRITES", "VERDICT"), rows)
+    for app in (app for app in report.apps if app.problems or app.writes):
+        click.echo(f"\n{styled(app.name, bold=True)}")
+        for problem in app.problems:
+            click.echo(f"  {printable(problem)}")
+        if app.writes:
+            click.echo("  It would write:" if app.writes_unasked else "  A sync by hand, with --prune, would write:")
+        for write in app.writes:
+            detail = f"{write.phase} hook" if write.is_hook else "; ".join(map(str, write.changes[:3]))
+            click.echo(printable(f"    {write.action} {write.key}{detail and f': {detail}'}"))
+    if report.unsupported:
+        click.echo(f"\n{styled('In use, and not supported by Tiphys', bold=True)}")
+        for setting in report.unsupported:
+            click.echo(f"  {printable(setting)}")
+    click.echo("\nSome of this needs attention first." if report.needs_attention else "\nTiphys can take over.")
+
+
+def _as_data(app: AppCheck) -> dict[str, Any]:
+    from tiphys.cli.app_view import change_as_data
+
+    writes = [
+        {
+            "resource": write.key._asdict(),
+            "action": write.action,
+            "hook": write.is_hook,
+            "changes": list(map(change_as_data, write.changes)),
+        }
+        for write in app.writes
+    ]
+    return {
+        "name": app.name,
+        "argocd": dict(zip(("sync", "health"), app.theirs, strict=True)),
+        "tiphys": dict(zip(("sync", "health"), app.ours, strict=True)),
+        "writes": writes,
+        "writesAtStart": app.writes_unasked,
+        "problems": app.problems,
+    }
+
+
+migrate.add_command(check)

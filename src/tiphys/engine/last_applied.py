@@ -1,0 +1,93 @@
+"""The last-applied annotation: what Git declared at our last write.
+
+managedFields forget a field as soon as someone edits it, so without this it could never be removed with a commit.
+Argo CD needs it for the same, should it take over again.
+"""
+
+from typing import Any
+
+from tiphys.engine.normal_form import declarable
+from tiphys.engine.ownership import APPLIER, entries_of, find_item, gathered, is_applied_by_us, is_leaf, members, union
+from tiphys.model.masking import is_secret
+from tiphys.model.objects import LAST_APPLIED, Json, annotations_of, dig
+from tiphys.model.packed import pack, unpack
+
+_ANNOTATION_BYTES = 256 * 1024
+
+
+def last_applied(live: Json) -> Json | None:
+    try:
+        previous = unpack(annotations_of(live).get(LAST_APPLIED, ""))
+        return declarable(previous) if dig(previous, "apiVersion") == live["apiVersion"] else None
+    except (ValueError, KeyError, AttributeError):
+        return None
+
+
+def with_last_applied(desired: Json, live: Json | None) -> Json:
+    """Unless it does not fit. Of a Secret, only the keys are needed."""
+    copied = desired
+    if is_secret(desired):
+        copied = desired | {
+            name: dict.fromkeys(desired[name], "")
+            for name in ("data", "stringData")
+            if isinstance(desired.get(name), dict)
+        }
+    annotations = annotations_of(desired) | {LAST_APPLIED: f"{pack(copied).decode()}\n"}
+    size = sum(len(f"{key}{value}".encode()) for key, value in (annotations_of(live or {}) | annotations).items())
+    return (
+        desired | {"metadata": desired["metadata"] | {"annotations": annotations}}
+        if size < _ANNOTATION_BYTES
+        else desired
+    )
+
+
+def managed_fields_for_apply(desired: Json, live: Json) -> list[Json] | None:
+    """An apply removes only what it alone owns. Gives the managedFields to set first, if these do not suffice.
+
+    What was written client-side becomes ours, and so does a field that has left Git after someone edited it. An
+    autoscaler keeps `replicas`, since it writes through a subresource.
+    """
+    previous, entries, taken = last_applied(live), [], []
+    for entry in gathered(live, "Apply"):
+        is_other = previous and not is_applied_by_us(entry) and not entry.get("subresource")
+        kept, lost = _split(entry.get("fieldsV1") or {}, previous, desired) if is_other else ({}, {})
+        if lost:
+            taken.append({"fieldsV1": lost})
+        if kept or not lost:
+            entries.append(entry | {"fieldsV1": kept} if lost else entry)
+    if taken:
+        ours = [entry for entry in entries if is_applied_by_us(entry)]
+        identity = {
+            "manager": APPLIER,
+            "operation": "Apply",
+            "apiVersion": live["apiVersion"],
+            "fieldsType": "FieldsV1",
+        }
+        entries = [identity | {"fieldsV1": union(ours + taken)}, *(entry for entry in entries if entry not in ours)]
+    current = entries_of(live)
+    return None if len(entries) == len(current) and all(entry in current for entry in entries) else entries
+
+
+def _split(fields: Json, previous: Any, desired: Any) -> tuple[Json, Json]:
+    """A field set's part that is to stay, and its part that was in `previous` and is not in `desired`."""
+    kept: Json = {".": {}} if "." in fields else {}
+    lost: Json = {}
+    for member, below in members(fields):
+        before, now = _child(previous, member), _child(desired, member)
+        is_whole = is_leaf(below) or member.startswith("k:")
+        if before is not None and now is None and is_whole:
+            lost[member] = below
+        elif before is None or is_leaf(below):
+            kept[member] = below
+        else:
+            for part, found in zip((kept, lost), _split(below, before, now), strict=True):
+                if found:
+                    part[member] = found
+    return kept, lost
+
+
+def _child(value: Any, member: str) -> Any:
+    if member.startswith("f:"):
+        return value.get(member[2:]) if isinstance(value, dict) else None
+    index = find_item(member, value) if isinstance(value, list) and member[:2] in ("k:", "v:") else None
+    return None if index is None else value[index]

@@ -1,0 +1,60 @@
+"""The settings, projects and logins of an installation, read once for a command."""
+
+from dataclasses import dataclass, replace
+
+from tiphys.controller.comparer import Comparer, recorded_objects
+from tiphys.controller.world import Subject, World
+from tiphys.host.folders import cache_folder
+from tiphys.kube.discovery import CONFIG_MAPS, PROJECTS, SECRETS, Served
+from tiphys.kube.errors import ApiError
+from tiphys.kube.live_state import DirectReads
+from tiphys.model.application import Application
+from tiphys.model.logins import CERTIFICATES_NAME, KNOWN_HOSTS_NAME, SECRET_SELECTOR, Logins, StoredRepository
+from tiphys.model.objects import Json, dig
+from tiphys.model.settings import SETTINGS_NAME, HealthScript, Settings
+from tiphys.service.session import Session
+from tiphys.sources.remotes import Remotes
+
+
+@dataclass(frozen=True)
+class Installed:
+    world: World
+    settings: Settings
+    projects: dict[str, Json]
+    logins: Logins
+
+    def for_app(self, app: Application) -> tuple[Comparer, Subject]:
+        reads = DirectReads(self.world.client, self.world.discovery, self.settings, recorded_objects(app))
+        comparer = Comparer(replace(self.world, live_state=reads))
+        comparer.listed_after = 0  # one listing serves every app of this command
+        return comparer, Subject(app, self.projects.get(app.project), self.settings, self.logins)
+
+
+async def read_installation(session: Session, health_scripts: tuple[HealthScript, ...] = ()) -> Installed:
+    client, namespace = session.client, session.namespace
+    settings = Settings.parse(dig(await client.find(CONFIG_MAPS.path(namespace, SETTINGS_NAME)), "data") or {})
+    projects = {project["metadata"]["name"]: project for project in await client.items(PROJECTS.path(namespace))}
+    stored = map(StoredRepository.parse, await list_if_allowed(session, SECRETS, labelSelector=SECRET_SELECTOR))
+    logins = Logins.of(
+        stored, await config_data(session, KNOWN_HOSTS_NAME), await config_data(session, CERTIFICATES_NAME)
+    )
+    await session.discovery.refresh(after=0)
+    reads = DirectReads(client, session.discovery, settings, {})
+    return Installed(
+        World(client, session.discovery, reads, Remotes(cache_folder()), health_scripts), settings, projects, logins
+    )
+
+
+async def list_if_allowed(session: Session, served: Served, **query: str) -> list[Json]:
+    """Nothing, for a kind that is absent or that the user may not read."""
+    try:
+        return await session.client.items(served.path(session.namespace), query)
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        return []
+
+
+async def config_data(session: Session, name: str) -> Json:
+    found = await list_if_allowed(session, CONFIG_MAPS, fieldSelector=f"metadata.name={name}")
+    return (found and found[0].get("data")) or {}
