@@ -8,6 +8,8 @@ from support.cluster import running_cluster
 from support.git import GitServer
 from support.product import Server
 from support.rendering import Renderer
+from support.web import FileServer
+from tiphys.host.certificates import write_self_signed
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -19,9 +21,22 @@ _numbers = itertools.count(1)
 
 @pytest.fixture(scope="session")
 def git(tmp_path_factory):
-    server = GitServer(tmp_path_factory.mktemp("git"))
-    yield server
-    server.shutdown()
+    with GitServer(tmp_path_factory.mktemp("git")) as server:
+        yield server
+
+
+@pytest.fixture
+def files():
+    with FileServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def tls(tmp_path_factory):
+    """A certificate for loopback, and its key."""
+    paths = [tmp_path_factory.mktemp("tls") / name for name in ("tls.crt", "tls.key")]
+    write_self_signed(*paths)
+    return paths
 
 
 @pytest.fixture

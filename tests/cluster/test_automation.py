@@ -140,3 +140,16 @@ def test_a_root_app_creates_heals_and_prunes_its_children(case):
     case.app("-two").goes()
     assert case.names("ConfigMap") == {"one"}
     root.reaches(revision=revision)
+
+
+def test_with_generate_paths_a_commit_to_other_files_reverts_no_hotfix(case):
+    app = case.deploy(config("a"), syncPolicy=automated())
+    app.annotate("argocd.argoproj.io/manifest-generate-paths", ".")
+    case.edit("ConfigMap", "a", {"data": {"key": "hotfix"}})
+    revision = case.repo.commit({"README.md": ""})
+    app.refresh()
+    app.reaches("OutOfSync", revision=revision)
+    assert len(app.read("status.history")) == 1
+    revision = case.commit(config("a", "2"))
+    app.refresh()
+    app.reaches(revision=revision)

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 
@@ -257,3 +258,45 @@ def test_a_bad_kubeconfig_is_explained(tmp_path, content, said):
 def test_help_loads_no_heavy_library():
     script = "import sys, tiphys.cli.main; print(sorted({'aiohttp', 'asyncio', 'pygit2', 'yaml'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_ctrl_c_at_the_question_deletes_nothing(case):
+    app = case.deploy(config("a"))
+    ours, theirs = pty.openpty()
+    command = [TIPHYS, "app", "delete", case.name, "--kubeconfig", case.cluster.plane.kubeconfig]
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment(case.home)) as process:
+        seen = b""
+        while b"[y/N]" not in seen:
+            seen += os.read(ours, 10_000)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
+    os.close(ours)
+    os.close(theirs)
+    assert b"ConfigMap/a" in seen and not app.read("metadata.deletionTimestamp")
+
+
+def test_an_exported_app_keeps_its_parameters_and_cannot_store_a_masked_login(case):
+    case.commit(config("a"))
+    case.create(source={"helm": {"parameters": [{"name": "db", "value": "redis://u:p@redis"}]}})
+    exported = case.tiphys("app", "get", case.name, "-o", "yaml").stdout
+    assert "unchanged" in case.tiphys("app", "create", "-f-", "--validate=false", stdin=exported).stdout
+    case.app().patch({"spec": {"source": {"repoURL": case.repo.url.replace("://", "://robot:hunter2@")}}})
+    exported = case.tiphys("app", "get", case.name, "-o", "yaml").stdout
+    assert "hunter2" not in exported
+    assert (
+        "login" in case.tiphys("app", "create", "-f-", "--upsert", "--validate=false", stdin=exported, code=20).stderr
+    )
+
+
+def test_set_refuses_to_add_to_a_malformed_spec(case):
+    app = case.create(syncPolicy={"syncOptions": "CreateNamespace=true", "automated": True})
+    assert "must be a list" in case.tiphys("app", "set", case.name, "--sync-option", "Prune=false", code=20).stderr
+    case.tiphys("app", "set", case.name, "--sync-policy", "manual")
+    assert app.read("spec.syncPolicy") == {"syncOptions": "CreateNamespace=true"}
+
+
+def test_several_apps_give_one_list_of_data(case):
+    case.commit(config("a"))
+    names = [case.create(suffix).name for suffix in ("-one", "-two")]
+    result = case.tiphys("app", "sync", *names, "--dry-run", "--preview-changes", "--assumeYes", "-o", "json")
+    assert [app["metadata"]["name"] for app in json.loads(result.stdout)] == names

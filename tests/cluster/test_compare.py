@@ -6,6 +6,7 @@ import pytest
 
 from support.manifests import automated, config, crd, deployment, env, options, resource, secret, service
 from support.waiting import eventually, stays
+from tiphys.model.yaml_text import to_yaml
 
 REPLICAS = [{"group": "apps", "kind": "Deployment", "jsonPointers": ["/spec/replicas"]}]
 
@@ -204,3 +205,119 @@ def test_a_replaced_object_still_shows_what_has_left_git(case):
     stays(lambda: app.resources()["a"]["status"] == "OutOfSync", "the removed key is a difference", 0.3)
     app.sync()
     assert case.live("ConfigMap", "a", "data") == {"key": "1"}
+
+
+def test_a_hotfix_goes_when_its_field_is_removed_from_git(case):
+    app = case.deploy(
+        deployment("web", container=env(A="1", DEBUG="no")), config("a") | {"data": {"key": "1", "debug": "no"}}
+    )
+    case.cluster.kubectl("-n", case.namespace, "set", "env", "deployment/web", "DEBUG=yes", "ADDED=1")
+    case.edit("ConfigMap", "a", {"data": {"debug": "yes"}})
+    case.commit(deployment("web", container=env(A="1")), config("a"))
+    app.sync()
+    assert case.container("web")["env"] == env(A="1", ADDED="1")["env"]
+    assert case.live("ConfigMap", "a", "data") == {"key": "1"}
+    settles(app)
+
+
+def test_replicas_that_leave_git_stay_with_their_autoscaler(case):
+    app = case.deploy(deployment("web", 2))
+    case.cluster.patch(case.path("Deployment", "web") + "/scale", {"spec": {"replicas": 4}}, "autoscaler")
+    free = deployment("web")
+    del free["spec"]["replicas"]
+    case.commit(free)
+    app.sync()
+    assert case.live("Deployment", "web", "spec.replicas") == 4
+    settles(app)
+
+
+def test_last_applied_holds_no_secret_value_and_is_left_out_where_it_is_unwanted_or_too_large(case):
+    case.deploy(
+        secret("login", password="hunter2"),
+        config("big", "x" * 400_000),
+        config("plain", sync_options="ServerSideApply=true"),
+    )
+    annotation = "kubectl.kubernetes.io/last-applied-configuration"
+    assert json.loads(case.live("Secret", "login", "metadata.annotations")[annotation])["data"] == {"password": ""}
+    assert not any(annotation in case.live("ConfigMap", name, "metadata.annotations") for name in ("big", "plain"))
+
+
+def test_a_field_that_a_crd_comes_to_know_is_then_a_difference(case):
+    def definition(*fields):
+        manifest = crd(f"{case.name}.example.test", "Widget")
+        spec = {"type": "object", "properties": {name: {"type": "integer"} for name in fields}}
+        manifest["spec"]["versions"][0]["schema"] = {
+            "openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}
+        }
+        return manifest
+
+    case.cluster.apply(definition("a"))
+    widget = resource(f"{case.name}.example.test/v1", "Widget", "w", {"spec": {"a": 1, "b": 2}})
+    path = case.cluster.path_of(widget, case.namespace)
+    app = case.deploy(widget, syncPolicy=automated(selfHeal=True))
+    assert "spec.b" in app.condition("UnknownFieldWarning")
+    case.cluster.apply(definition("a", "b"))
+    eventually(lambda: case.cluster.get(path)["spec"] == {"a": 1, "b": 2}, "the field arrives")
+
+
+def test_a_version_that_is_no_longer_served_leaves_no_ghost(case):
+    group = f"{case.name}.example.test"
+
+    def definition(*served):
+        manifest = crd(group, "Widget")
+        one = manifest["spec"]["versions"][0]
+        manifest["spec"]["versions"] = [
+            one | {"name": name, "served": name in served, "storage": name == "v2"} for name in ("v1", "v2")
+        ]
+        return manifest
+
+    app = case.deploy(definition("v1", "v2"), resource(f"{group}/v1", "Widget", "w"))
+    for documents in (
+        [definition("v1", "v2"), resource(f"{group}/v2", "Widget", "w")],
+        [definition("v2"), resource(f"{group}/v2", "Widget", "w")],
+        [definition("v2")],
+    ):
+        case.commit(*documents)
+        assert app.sync(prune=True, syncOptions=["PrunePropagationPolicy=background"])["phase"] == "Succeeded"
+        app.reaches()
+
+
+def test_a_misspelt_field_is_a_lasting_warning_with_its_line(case):
+    text = to_yaml(deployment("web", container={"readinesProbe": {"tcpSocket": {"port": 80}}}))
+    case.repo.commit({"app/web.yaml": text})
+    app = case.create(syncPolicy=automated())
+    app.reaches()
+    settles(app)
+    line = text[: text.index("readinesProbe")].count("\n") + 1
+    assert app.condition("UnknownFieldWarning").startswith(f"app/web.yaml:{line}: ")
+    assert "readinesProbe" in app.condition("UnknownFieldWarning")
+
+
+@pytest.mark.parametrize("name", ["web", "new"], ids=["update", "create"])
+def test_a_value_of_the_wrong_type_changes_nothing_at_all(case, name):
+    app = case.deploy(config("a"), deployment("web"))
+    case.commit(config("a", "2"), deployment(name, container={"env": [{"name": "PORT", "value": 80}]}))
+    result = app.sync()
+    assert result["phase"] == "Failed" and "env.value" in result["message"]
+    assert case.live("ConfigMap", "a", "data.key") == "1"
+
+
+def test_a_port_that_was_edited_by_hand_gives_way_to_git(case):
+    named = service("web")
+    named["spec"]["ports"][0]["name"] = "http"
+    app = case.deploy(named)
+    case.edit("Service", "web", {"spec": {"ports": [{"name": "http", "port": 81}]}})
+    app.reaches("OutOfSync")
+    assert app.sync()["phase"] == "Succeeded"
+    assert [port["port"] for port in case.live("Service", "web", "spec.ports")] == [80]
+    settles(app)
+
+
+def test_a_service_can_change_its_type(case):
+    exposed = service("web")
+    exposed["spec"]["type"] = "NodePort"
+    app = case.deploy(exposed)
+    case.commit(service("web"))
+    assert app.sync()["phase"] == "Succeeded"
+    assert case.live("Service", "web", "spec.type") == "ClusterIP"
+    settles(app)

@@ -60,6 +60,8 @@ def test_waves_are_deleted_in_reverse(case):
     app.delete()
     eventually(lambda: case.live("ConfigMap", "high", "metadata.deletionTimestamp"), "the high wave goes first")
     stays(lambda: "low" in case.names("ConfigMap"), "the low wave waits")
+    app.reaches("OutOfSync", "Progressing")
+    assert "high, held by example.test/hold" in app.read("status.health.message")
     case.hold("ConfigMap", "high", held=False)
     app.goes()
 
@@ -155,7 +157,7 @@ def test_tracking_by_label_leaves_alone_what_kubernetes_copied_the_label_to(own,
     first = launch(own)
     app = own.deploy(service("web"), config("old"), syncPolicy=automated(prune=True, selfHeal=True))
     assert own.live("Service", "web", "metadata.labels") == {INSTANCE: app.name}
-    assert not own.live("Service", "web", "metadata.annotations")
+    assert TRACKING_ID not in own.live("Service", "web", "metadata.annotations")
     endpoints = eventually(lambda: own.live("Endpoints", "web"), "the Service has Endpoints")
     first.kill()
     launch(own)

@@ -9,7 +9,7 @@ import pytest
 
 from support.case import Case
 from support.cluster import running_cluster
-from support.manifests import automated, config, deployment, job, resource, secret
+from support.manifests import CASCADE, automated, config, crd, deployment, job, resource, secret
 from support.waiting import eventually, stays
 
 EAGER = automated(prune=True, selfHeal=True, allowEmpty=True)
@@ -194,3 +194,45 @@ def test_a_secret_value_appears_in_no_status_event_or_log(own, launch):
         return "hunter2" not in seen and "424242424242" not in seen
 
     stays(is_clean, "no value shows", 0.5)
+
+
+def test_an_absurdly_deep_status_stops_nothing(case):
+    group = f"{case.name}.example.test"
+    widget = resource(f"{group}/v1", "Widget", "w")
+    app = case.deploy(crd(group, "Widget"), widget, syncPolicy=automated(selfHeal=True))
+    deep = '{"status":' + '{"a":' * 300 + "1" + "}" * 301
+    case.cluster.kubectl("-n", case.namespace, "patch", f"widgets.{group}", "w", "--type=merge", "-p", deep)
+    app.refresh("hard")
+    app.reaches()
+
+
+def test_a_broken_aggregated_api_or_conversion_webhook_stops_only_the_apps_that_need_it(git, launch, tmp_path):
+    (tmp_path / "cluster").mkdir()
+    with running_cluster(tmp_path / "cluster") as cluster:
+        cluster.install("argocd")
+        case = Case(cluster, git, "broken-apis", "argocd", tmp_path)
+        definition = crd("example.test", "Widget")
+        cluster.apply(definition)
+        cluster.apply(resource("example.test/v1", "Widget", "old"), case.namespace)
+        versions = definition["spec"]["versions"]
+        versions.append(versions[0] | {"name": "v2", "storage": False})
+        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:1/convert"}}
+        definition["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+        cluster.apply(definition)
+        spec = {
+            "group": "metrics.example.test",
+            "version": "v1",
+            "groupPriorityMinimum": 9,
+            "versionPriority": 9,
+            "insecureSkipTLSVerify": True,
+            "service": {"namespace": "default", "name": "absent"},
+        }
+        cluster.apply(resource("apiregistration.k8s.io/v1", "APIService", "v1.metrics.example.test", {"spec": spec}))
+        server = launch(case)
+        case.repo.commit({"widget/w.yaml": resource("example.test/v2", "Widget", "w")})
+        needy = case.create("-widget", path="widget")
+        app = case.deploy(config("a"), finalizers=[CASCADE])
+        app.delete()
+        app.goes()
+        assert "Widget" in needy.condition("ComparisonError")
+        server.kill()

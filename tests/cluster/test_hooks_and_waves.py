@@ -165,3 +165,27 @@ def test_an_app_notices_when_its_crd_is_removed_and_when_it_comes_back(case):
     case.cluster.apply(crd(group, "Widget"))
     assert app.sync(retry={"limit": 3, "backoff": {"duration": "1s"}})["phase"] == "Succeeded"
     app.reaches()
+
+
+def test_a_prune_in_a_later_wave_waits_for_the_health_of_its_successor(case):
+    app = case.deploy(deployment("old", sync_wave="1"))
+    case.commit(deployment("new", tag="hang"))
+    app.start_sync(prune=True)
+    app.waits_for("Deployment/new")
+    assert not case.live("Deployment", "old", "metadata.deletionTimestamp")
+    case.release("new")
+    case.has("Deployment", "new")
+
+
+def test_a_job_that_succeeded_and_was_cleaned_up_does_not_fail_its_wave(case):
+    case.commit(job("task"), deployment("slow", tag="hang"), config("late", sync_wave="1"))
+    app = case.create()
+    app.start_sync()
+    eventually(
+        lambda: app.read("status.operationState.message") == "waiting for healthy state of apps/Deployment/slow",
+        "the Job is done",
+    )
+    case.cluster.call("DELETE", case.path("Job", "task"), {"propagationPolicy": "Foreground"})
+    case.has("Job")
+    case.release("slow")
+    assert app.finished()["phase"] == "Succeeded"

@@ -204,6 +204,8 @@ def test_create_namespace_makes_it_with_its_metadata_and_never_prunes_it(case):
     )
     app.patch({"spec": {"syncPolicy": {"managedNamespaceMetadata": {"labels": {"team": "b"}}}}})
     app.reaches("OutOfSync")
+    app.sync(dryRun=True)
+    assert app.read("status.sync.status") == "OutOfSync"
     app.sync(prune=True)
     app.reaches()
     assert case.cluster.get(f"/api/v1/namespaces/{name}")["metadata"]["labels"]["team"] == "b"
@@ -249,7 +251,7 @@ def test_apply_out_of_sync_only_leaves_the_rest_out_of_the_sync(case):
 def test_validate_false_silences_the_warning_of_an_unknown_field(case):
     app = case.deploy(config("loud") | {"dat": {}}, config("quiet", sync_options="Validate=false") | {"dat": {}})
     messages = {row["name"]: row["message"] for row in app.read("status.operationState.syncResult.resources")}
-    assert messages == {"loud": 'created; warning: unknown field "dat"', "quiet": "created"}
+    assert messages == {"loud": 'created; warning: unknown field "dat" at app/all.yaml:11', "quiet": "created"}
 
 
 def test_an_unknown_kind_fails_the_sync_before_anything_is_written(case):

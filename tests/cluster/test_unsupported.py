@@ -23,16 +23,16 @@ def project(case, **spec):
         ({"destination": {"name": "edge", "namespace": "x"}}, "edge"),
         ({"project": "absent"}, "absent"),
         ({"source": {"plugin": {}}}, "plugin"),
-        ({"source": {"chart": "web"}}, "chart"),
-        ({"sources": [{"repoURL": "https://example.test/a.git"}]}, "sources"),
-        ({"ignoreDifferences": [{"kind": "ConfigMap", "jqPathExpressions": [".data"]}]}, "jqPathExpressions"),
+        ({"sourceHydrator": {"drySource": {}}}, "sourceHydrator"),
+        ({"syncPolicy": {"automated": {"selfheal": True}}}, "did you mean selfHeal"),
+        ({"sources": [{"repoURL": "https://example.test/a.git"}]}, r"sources[0] needs a path"),
         ({"source": {"directory": {"recurse": "yes"}}}, "spec.source.directory.recurse"),
         ({"source": {"repoURL": "ext::sh -c id"}}, "repoURL"),
     ],
 )
 def test_an_app_that_relies_on_something_unsupported_does_not_sync_and_says_why(case, spec, named):
     case.commit(config("a"))
-    app = case.create(syncPolicy=automated(), **spec)
+    app = case.create(**{"syncPolicy": automated()} | spec)
     assert named in app.condition("InvalidSpecError")
     state = app.sync()
     assert state["phase"] == "Error" and named in state["message"]
@@ -57,14 +57,12 @@ def test_an_app_for_another_cluster_deletes_nothing_here(case):
 
 
 def test_harmless_settings_are_warnings_and_unreadable_ones_block(own, launch):
-    own.configure(
-        {"resource.customizations.health.apps_Deployment": "return {}", "resource.exclusions": "- kinds: [ConfigMap]"}
-    )
+    own.configure({"timeout.reconciliation": "soon", "resource.exclusions": "- kinds: [ConfigMap]"})
     launch(own)
     app = own.deploy(deployment("web"), config("a"), syncPolicy=automated("Prun=false"))
     warnings = [row["message"] for row in app.read("status.conditions")]
     assert all(
-        any(text in warning for warning in warnings) for text in ("health.apps_Deployment", "Prun=false", "excludes")
+        any(text in warning for warning in warnings) for text in ("timeout.reconciliation", "Prun=false", "excludes")
     )
     assert not own.names("ConfigMap")
     own.configure({"resource.customizations.ignoreDifferences.all": "jsonPointers: [oops"})

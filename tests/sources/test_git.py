@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.manifests import config
-from tiphys.model.errors import LimitExceeded, RenderError, RepositoryUnavailable
+from tiphys.model.errors import InvalidSpec, LimitExceeded, RenderError, RepositoryUnavailable
 
 
 def test_branches_tags_commits_and_head_resolve(repo, render):
@@ -35,7 +35,8 @@ def test_a_force_push_is_followed(repo, render):
 
 
 @pytest.mark.parametrize(
-    ("revision", "said"), [("mian", "it has main"), ("1.*", "ranges"), ("0" * 40, "no branch, tag or commit")]
+    ("revision", "said"),
+    [("mian", "it has main"), ("1.*", "no tag in the range"), ("0" * 40, "no branch, tag or commit")],
 )
 def test_an_unknown_revision_is_named(repo, render, revision, said):
     repo.commit({"app/a.yaml": config("a")})
@@ -111,15 +112,59 @@ def test_a_path_outside_the_repository_is_refused(repo, render, path):
         render(path=path)
 
 
-def test_jsonnet_and_submodules_are_refused_rather_than_left_out(repo, render):
-    commit = repo.commit({"app/a.yaml": config("a"), "code/main.jsonnet": "{}"})
-    repo.git("update-index", "--add", "--cacheinfo", f"160000,{commit},app/vendor")
-    repo.git("commit", "-q", "-m", "submodule")
-    with pytest.raises(RenderError, match="Jsonnet"):
-        render(path="code")
-    with pytest.raises(RenderError, match="submodule"):
-        render(directory={"recurse": True})
-    assert list(render.bodies(directory={"recurse": True, "exclude": "vendor/*"})) == ["a"]
+def test_submodules_are_read_at_the_commit_that_the_repository_pins(git, repo, render):
+    outer, inner = (git.new_repo(f"{repo.folder.stem}-{name}") for name in ("outer", "inner"))
+    outer.commit({"b.yaml": config("b")})
+    pinned = outer.add_submodule("deep", inner.url, inner.commit({"c.yaml": config("c")}))
+    outer.commit({"b.yaml": config("later")})
+    repo.commit({"app/a.yaml": config("a")})
+    repo.add_submodule("app/vendor", f"../{outer.folder.name}", pinned)
+    assert list(render.bodies()) == ["a"]
+    assert list(render.bodies(path="app/vendor/deep")) == ["c"]
+    first = render(directory={"recurse": True})
+    assert [manifest.origin.file for manifest in first.manifests] == [
+        "app/a.yaml",
+        "app/vendor/b.yaml",
+        "app/vendor/deep/c.yaml",
+    ]
+    repo.commit({"README.md": ""})
+    assert render(directory={"recurse": True}) is first
+
+
+def test_a_submodule_cannot_be_on_the_controller_s_disk(git, repo, render):
+    local = git.new_repo(f"{repo.folder.stem}-local")
+    repo.add_submodule("app", f"file://{local.folder}", local.commit({"a.yaml": config("a")}))
+    with pytest.raises(InvalidSpec, match="own disk"):
+        render()
+
+
+@pytest.mark.parametrize(
+    ("wanted", "tag"),
+    [
+        ("1.*", "v1.10.0"),
+        ("~1.2", "1.2.3"),
+        ("^v1.2.0", "v1.10.0"),
+        (">= 1.0, < 1.10", "1.2.3"),
+        ("*", "v2.0.0"),
+        (">=1.0.0-0", "v3.0.0-rc.1"),
+        ("1.x != 1.10.0 || 0.x", "1.2.3"),
+    ],
+)
+def test_a_range_takes_the_highest_tag_that_fits(repo, render, wanted, tag):
+    for name in ("1.2.3", "v1.10.0", "v2.0.0", "v3.0.0-rc.1", "latest"):
+        repo.commit({"app/a.yaml": config("a", name)})
+        repo.git("tag", "-a", name, "-m", "release")
+    assert render.bodies(targetRevision=wanted)["a"]["data"]["key"] == tag
+
+
+def test_head_follows_a_renamed_branch_and_the_old_name_is_an_error(repo, render):
+    repo.commit({"app/a.yaml": config("a")})
+    render(targetRevision="main")
+    repo.git("branch", "-m", "main/next")
+    repo.commit({"app/a.yaml": config("b")})
+    assert list(render.bodies(targetRevision="HEAD")) == list(render.bodies(targetRevision="main/next")) == ["b"]
+    with pytest.raises(RenderError, match="it has main/next"):
+        render(targetRevision="main")
 
 
 def test_files_past_the_size_limit_are_refused_before_any_is_parsed(repo, render):

@@ -150,3 +150,36 @@ def test_output_past_the_limit_is_refused(repo, render):
     chart(repo, '(repeat 100000 "x")')
     with pytest.raises(LimitExceeded):
         render(most_bytes=50_000)
+
+
+def test_an_error_in_a_dependency_names_its_file_in_git(repo, render):
+    dependency = "dependencies: [{name: base, version: 0.1.0, repository: 'file://../libs/base'}]\n"
+    files = {"libs/base/Chart.yaml": CHART.replace("web", "base"), "libs/base/templates/b.yaml": "\n{{ nonsense }}"}
+    chart(repo, "1", **{"app/Chart.yaml": CHART + dependency}, **files)
+    with pytest.raises(RenderError, match=r"^libs/base/templates/b\.yaml:2"):
+        render()
+
+
+def test_what_helmignore_names_is_not_read(repo, render):
+    chart(
+        repo, "1", **{"app/.helmignore": "junk/\n*.bin\n", "app/junk/venv": Path("/usr"), "app/big.bin": b"x" * 100_000}
+    )
+    assert list(render.bodies(most_bytes=50_000)) == ["a"]
+
+
+def test_values_come_from_another_source_or_a_url(git, repo, render, files):
+    values = git.new_repo(f"{repo.folder.stem}-values")
+    values.commit({"env/prod.yaml": "a: 1"})
+    files.pages["/values.yaml"] = b"b: 1"
+    chart(repo, ".Values")
+    source = {
+        "helm": {"valueFiles": ["$values/env/prod.yaml", f"{files.url}/values.yaml"]},
+        "others": [{"repoURL": values.url, "ref": "values"}],
+    }
+    first = render(**source)
+    values.commit({"env/dev.yaml": "a: 3"})
+    assert render(**source) is first
+    values.commit({"env/prod.yaml": "a: 2"})
+    assert render.bodies(**source)["a"]["data"]["key"] == '{"a":2,"b":1}'
+    with pytest.raises(TiphysError, match="ref: other"):
+        render(**source | {"helm": {"valueFiles": ["$other/a.yaml"]}})

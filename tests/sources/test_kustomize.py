@@ -1,11 +1,13 @@
 """Kustomizations, built by the real kustomize."""
 
+import json
 from pathlib import Path
 
 import pytest
 
-from support.manifests import config, deployment
+from support.manifests import config, deployment, resource, with_metadata
 from tiphys.model.errors import InvalidSpec, LimitExceeded, RenderError
+from tiphys.sources.kustomize_remotes import parse_remote_base
 
 BASE = {"base/web.yaml": deployment("web"), "base/kustomization.yaml": "resources: [web.yaml]\n"}
 COMPONENT = "apiVersion: kustomize.config.k8s.io/v1alpha1\nkind: Component\nresources: [extra.yaml]\n"
@@ -116,8 +118,22 @@ configMapGenerator: [{name: made, files: [key=text.txt], envs: [vars.env], optio
             {"app/kustomization.yaml": "resources:\n- ../../outside\n"},
             "app/kustomization.yaml:2: .*outside the repository",
         ),
-        ({"app/kustomization.yaml": "resources:\n- http://127.0.0.1:1/base\n"}, "app/kustomization.yaml:2: remote"),
-        ({"app/kustomization.yaml": "resources: [../base]\nnamePrefx: a\n"}, "app/kustomization.yaml: .*namePrefx"),
+        (
+            {"app/kustomization.yaml": "resources: [../base]\n", "base/kustomization.yaml": "\nresourcs: []"},
+            "base/kustomization.yaml:2",
+        ),
+        (
+            {"app/kustomization.yaml": "resources: [s.yaml]\n", "app/s.yaml": "apiVersion: v1\nkind: Service\n"},
+            "app/s.yaml:1",
+        ),
+        (
+            {
+                "app/kustomization.yaml": "resources: [../base]\npatches: [{path: p.yaml}]",
+                "app/p.yaml": deployment("typo"),
+            },
+            "app/p.yaml:2",
+        ),
+        ({"app/kustomization.yaml": "resources: [../base]\nnamePrefx: a\n"}, "app/kustomization.yaml:2: .*namePrefx"),
         (
             {"app/kustomization.yaml": "resources: [../base]\n", "base/web.yaml": "kind: A\nb:\n\tc: 1\n"},
             "base/web.yaml:3",
@@ -146,5 +162,51 @@ def test_build_options_may_lift_the_load_restriction_but_not_run_plugins(repo, r
     with pytest.raises(RenderError, match="security"):
         render()
     assert list(render.bodies(options="--enable-helm --load-restrictor LoadRestrictionsNone")) == ["web"]
-    with pytest.raises(InvalidSpec, match="--enable-exec"):
-        render(options="--enable-exec")
+    with pytest.raises(InvalidSpec, match="--output"):
+        render(options="--output /tmp")
+    marker = repo.folder / "ran"
+    function = {"config.kubernetes.io/function": "exec: {path: /usr/bin/touch, args: [" + str(marker) + "]}"}
+    plugin = with_metadata(resource("example.test/v1", "Plugin", "p"), annotations=function)
+    repo.commit({"app/kustomization.yaml": "generators: [plugin.yaml]\n", "app/plugin.yaml": plugin})
+    with pytest.raises(RenderError, match="plugin"):
+        render(options="--enable-alpha-plugins --enable-exec")
+    assert not marker.exists()
+
+
+@pytest.mark.parametrize("form", ["{url}//base?ref=main", "{url}/base?ref=main&timeout=90s", "git::{url}//base"])
+def test_a_remote_base_is_fetched_and_followed(git, repo, render, form):
+    other = git.new_repo(f"{repo.folder.stem}-other")
+    other.commit(
+        {
+            "base/kustomization.yaml": "resources: [../common]\n",
+            "common/kustomization.yaml": "resources: [a.yaml]\n",
+            "common/a.yaml": config("a"),
+        }
+    )
+    repo.commit({"app/kustomization.yaml": f"namePrefix: my-\nresources: ['{form.format(url=other.url)}']\n"})
+    first = render()
+    other.commit({"README.md": ""})
+    assert render() is first
+    other.commit({"common/a.yaml": config("b")})
+    assert list(render.bodies()) == ["my-b"]
+
+
+def test_a_remote_file_is_downloaded(repo, render, files):
+    files.pages["/release/install.yaml"] = json.dumps(config("a")).encode()
+    repo.commit({"app/kustomization.yaml": f"resources: ['{files.url}/release/install.yaml']\n"})
+    assert list(render.bodies()) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("github.com/org/repo/deploy/base?ref=v1", ("https://github.com/org/repo", "v1", "deploy/base")),
+        ("https://host.test/group/sub/repo//base?version=v1", ("https://host.test/group/sub/repo", "v1", "base")),
+        ("git@host.test:org/repo.git/base", ("git@host.test:org/repo.git", "HEAD", "base")),
+        ("ssh://git@host.test:22/org/repo", ("ssh://git@host.test:22/org/repo", "HEAD", "")),
+        ("https://host.test/org/project/_git/repo/base", ("https://host.test/org/project/_git/repo", "HEAD", "base")),
+    ],
+)
+def test_each_spelling_of_a_remote_base(text, expected):
+    reference, path = parse_remote_base(text)
+    assert (reference.url, reference.revision, path) == expected

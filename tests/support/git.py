@@ -3,9 +3,9 @@
 import json
 import os
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import PurePath
+
+from support.web import ASK_FOR_LOGIN, WebServer
 
 GIT_ENV = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
@@ -23,6 +23,13 @@ class Repo:
 
     def git(self, *arguments):
         return git(self.folder, *arguments)
+
+    def add_submodule(self, path, url, commit):
+        with (self.folder / ".gitmodules").open("a") as listing:
+            listing.write(f'[submodule "{commit}"]\n\tpath = {path}\n\turl = {url}\n')
+        (self.folder / path).mkdir(parents=True, exist_ok=True)
+        self.git("update-index", "--add", "--cacheinfo", f"160000,{commit},{path}")
+        return self.commit({})
 
     def commit(self, files):
         """Text and bytes as given, a path as a link, manifests as JSON documents; None removes. Gives the commit."""
@@ -42,66 +49,35 @@ class Repo:
         return self.git("rev-parse", "HEAD")
 
 
-class GitServer(ThreadingHTTPServer):
+class GitServer(WebServer):
     """`failing` maps a repository to the status that it answers with; `stalled`, to an Event that it waits for."""
 
-    daemon_threads = True
-    request_queue_size = 128
-
-    def __init__(self, home):
-        super().__init__(("127.0.0.1", 0), _Backend)
+    def __init__(self, home, **options):
+        super().__init__(**options)
         self.home = home
-        self.failing, self.stalled, self.requests = {}, {}, []
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        self.failing, self.stalled, self.logins = {}, {}, {}
 
     def new_repo(self, name):
-        return Repo(self.home / f"{name}.git", f"http://127.0.0.1:{self.server_port}/{name}.git")
+        return Repo(self.home / f"{name}.git", f"{self.url}/{name}.git")
 
-    def handle_error(self, request, client_address):
-        """Controllers are killed in mid-request."""
-
-
-class _Backend(BaseHTTPRequestHandler):
-    def do_GET(self):
-        path, _, query = self.path.partition("?")
+    def answer(self, request):
+        path, _, query = request.path.partition("?")
         name = path.split("/")[1].removesuffix(".git")
-        self.server.requests.append(name)
-        body = self._body()
-        if name in self.server.stalled:
-            self.server.stalled[name].wait()
-        if name in self.server.failing:
-            return self._reply(self.server.failing[name], {"WWW-Authenticate": 'Basic realm="test"'}, b"")
+        if name in self.stalled:
+            self.stalled[name].wait()
+        if name in self.failing or self.logins.get(name) not in (None, request.headers.get("Authorization", "")):
+            return self.failing.get(name, 401), ASK_FOR_LOGIN, b""
         env = GIT_ENV | {
-            "GIT_PROJECT_ROOT": str(self.server.home),
+            "GIT_PROJECT_ROOT": str(self.home),
             "GIT_HTTP_EXPORT_ALL": "1",
-            "REQUEST_METHOD": self.command,
+            "GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
+            "REQUEST_METHOD": request.method,
             "PATH_INFO": path,
             "QUERY_STRING": query,
-            "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+            "CONTENT_TYPE": request.headers.get("Content-Type", ""),
+            "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
         }
-        output = subprocess.run(["git", "http-backend"], input=body, env=env, capture_output=True).stdout
+        output = subprocess.run(["git", "http-backend"], input=request.body, env=env, capture_output=True).stdout
         head, _, content = output.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n") if line)
-        return self._reply(int(headers.pop("Status", "200").split()[0]), headers, content)
-
-    do_POST = do_GET
-
-    def log_message(self, *_):
-        pass
-
-    def _body(self):
-        if self.headers.get("Transfer-Encoding") != "chunked":
-            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        body = b""
-        while size := int(self.rfile.readline(), 16):
-            body += self.rfile.read(size)
-            self.rfile.readline()
-        self.rfile.readline()
-        return body
-
-    def _reply(self, status, headers, content):
-        self.send_response(status)
-        for key, value in (headers | {"Content-Length": str(len(content))}).items():
-            self.send_header(key, value)
-        self.end_headers()
-        self.wfile.write(content)
+        return int(headers.pop("Status", "200").split()[0]), headers, content

@@ -17,7 +17,7 @@ def decide(missing, fights=None, now=0, last_sync=None, **policy):
     state = {"phase": "Succeeded", "operation": {"sync": last_sync or {}}, "syncResult": result}
     app = Application(body | {"status": {"operationState": state}})
     states = tuple(ResourceState(target.key, target.kind, target.directives, target, None) for target in missing)
-    return decide_auto_sync(app, Comparison(app, "commit", live={}, resources=states), fights or {}, now)
+    return decide_auto_sync(app, Comparison(app, ("commit",), live={}, resources=states), fights or {}, now)
 
 
 def test_the_first_drift_is_healed_at_once_and_each_repeat_waits_twice_as_long():

@@ -163,3 +163,8 @@ def test_damage_from_copy_and_paste_is_named(text, cause):
 
 def test_bytes_that_are_not_utf_8_become_the_replacement_character():
     assert decode(b"caf\xe9") == "caf\ufffd"
+
+
+def test_a_document_with_too_many_values_is_refused():
+    with pytest.raises(LimitExceeded, match="500,000"):
+        bodies(b"- a\n" * 600_000)

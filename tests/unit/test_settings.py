@@ -3,7 +3,7 @@
 import pytest
 
 from support.manifests import secret
-from tiphys.model.masking import mask_text, secret_values
+from tiphys.model.masking import mask_object, mask_text, secret_values
 from tiphys.model.objects import GroupKind
 from tiphys.model.settings import Settings
 from tiphys.model.source import repository_identity
@@ -56,3 +56,10 @@ def test_logins_in_urls_and_each_spelling_of_a_secret_are_masked():
     )
     stored = secret("a") | {"data": {"password": "aHVudGVyMg==", "pin": "NDI="}}
     assert mask_text("hunter2 aHVudGVyMg== 42 1425", secret_values(stored)) == "******** ******** ******** 1425"
+
+
+@pytest.mark.parametrize(
+    "typo", [{"kind": "secret"}, {"apiVersion": "core/v1"}, {"stringData": {}, "stringdata": {"a": "hunter2"}}]
+)
+def test_a_secret_with_a_typo_is_still_masked(typo):
+    assert "hunter2" not in str(mask_object(secret("a", password="hunter2") | typo))

@@ -50,7 +50,7 @@ class World:
 
     def next_step(self, progress):
         comparison = Comparison(
-            APP, "abcdef0", "", self.desired, self.live, resource_states("app", self.desired, self.live, {})
+            APP, ("abcdef0",), (), self.desired, self.live, resource_states("app", self.desired, self.live, {})
         )
         plan = make_plan(comparison, APP.spec, Run(Operation(prune=True), 1000))
         return step(plan, dict(self.live), progress, now=1000)

@@ -1,0 +1,133 @@
+"""Charts from HTTP repositories and OCI registries."""
+
+import gzip
+
+import pytest
+
+from support.charts import TokenGate, helm, package, publish, registry
+from support.manifests import CHART
+from support.rendering import stored
+from support.web import FileServer, basic
+from tiphys.model.errors import InvalidSpec, LimitExceeded, RenderError, RepositoryUnavailable
+from tiphys.model.logins import Logins
+
+
+def keys(render, **source):
+    return {name: body["data"]["key"] for name, body in render.bodies(**source).items()}
+
+
+@pytest.fixture
+def pushed(tmp_path):
+    with registry() as host:
+        for version in ("1.0.0", "1.1.0+build", "2.0.0"):
+            helm(tmp_path, "push", package(tmp_path, "db", version), f"oci://{host}/charts", "--plain-http")
+        yield host
+
+
+def test_an_exact_version_is_downloaded_once_and_a_range_follows_new_releases(files, render, tmp_path):
+    publish(files, tmp_path, "db", "1.0.0", "1.1.0", "2.0.0")
+    source = {"repoURL": files.url, "chart": "db", "helm": {"values": "word: mine"}}
+    assert keys(render, **source, targetRevision="1.0.0") == {"db": "1.0.0 mine"}
+    files.requests.clear()
+    render(**source, targetRevision="1.0.0")
+    assert not files.requests
+    assert keys(render, **source, targetRevision="1.*") == {"db": "1.1.0 mine"}
+    publish(files, tmp_path, "db", "1.10.0")
+    render(**source, targetRevision="1.*")
+    assert render.commit == "1.10.0"
+
+
+@pytest.mark.parametrize(
+    ("chart", "version", "said"), [("db", "9.0.0", "the latest is 1.0.0"), ("other", "*", "no chart other")]
+)
+def test_a_missing_chart_or_version_is_named(files, render, tmp_path, chart, version, said):
+    publish(files, tmp_path, "db", "1.0.0")
+    with pytest.raises(RenderError, match=said):
+        render(repoURL=files.url, chart=chart, targetRevision=version)
+
+
+def test_credentials_go_to_the_repository_and_not_to_where_it_keeps_its_archives(render, tmp_path, tls):
+    with FileServer(tls=tls) as private, FileServer() as storage:
+        private.login = basic("robot", "secret")
+        publish(private, tmp_path, "db", "1.0.0")
+        storage.pages["/archive"], private.pages["/db-1.0.0.tgz"] = (
+            private.pages["/db-1.0.0.tgz"],
+            f"{storage.url}/archive",
+        )
+        source, authority = (
+            {"repoURL": private.url, "chart": "db", "targetRevision": "1.0.0"},
+            {"127.0.0.1": tls[0].read_text()},
+        )
+        render.logins = Logins(authorities=authority)
+        with pytest.raises(RepositoryUnavailable, match="401"):
+            render(**source)
+        render.logins = Logins((stored(private.url, username="robot", password="secret"),), authorities=authority)
+        assert keys(render, **source) == {"db": "1.0.0 default"}
+        assert [request.headers.get("Authorization") for request in storage.requests] == [None]
+
+
+@pytest.mark.parametrize(
+    ("archive", "error"),
+    [(b"not gzip", RenderError), (gzip.compress(bytes(101 * 2**20), 1), LimitExceeded)],
+    ids=["damaged", "bomb"],
+)
+def test_a_bad_archive_is_refused(files, render, tmp_path, archive, error):
+    publish(files, tmp_path, "db", "1.0.0")
+    files.pages["/db-1.0.0.tgz"] = archive
+    with pytest.raises(error, match="db"):
+        render(repoURL=files.url, chart="db", targetRevision="1.0.0")
+
+
+def test_a_registry_serves_exact_versions_and_ranges(pushed, render):
+    render.logins = Logins((stored(pushed, "repo-creds", enableOCI="true", insecureOCIForceHttp="true"),))
+    assert keys(render, repoURL=f"{pushed}/charts", chart="db", targetRevision="1.0.0") == {"db": "1.0.0 default"}
+    assert keys(render, repoURL=f"oci://{pushed}/charts/db", path=".", targetRevision="^1") == {
+        "db": "1.1.0+build default"
+    }
+    with pytest.raises(RenderError, match="no version"):
+        render(repoURL=f"{pushed}/charts", chart="db", targetRevision="9.0.0")
+
+
+def test_a_private_registry_trades_the_login_for_a_token(pushed, render, tls):
+    with TokenGate(pushed, basic("robot", "secret"), tls=tls) as gate:
+        url, authority = f"{gate.url.removeprefix('https://')}/charts", {"127.0.0.1": tls[0].read_text()}
+        render.logins = Logins((stored(url, username="robot", password="wrong"),), authorities=authority)
+        with pytest.raises(RepositoryUnavailable, match="refuses the credentials"):
+            render(repoURL=url, chart="db", targetRevision="2.0.0")
+        render.logins = Logins((stored(url, username="robot", password="secret"),), authorities=authority)
+        assert keys(render, repoURL=url, chart="db", targetRevision="*") == {"db": "2.0.0 default"}
+
+
+def test_dependencies_are_downloaded_at_the_locked_version_or_else_the_latest(files, pushed, repo, render, tmp_path):
+    publish(files, tmp_path, "cache", "1.0.0", "1.1.0")
+    render.logins = Logins((stored(pushed, "repo-creds", insecureOCIForceHttp="true"), stored(files.url, name="ours")))
+    dependencies = f"""dependencies:
+- {{name: cache, version: ^1.0.0, repository: '@ours'}}
+- {{name: db, version: 2.0.0, repository: 'oci://{pushed}/charts', alias: store}}
+"""
+    repo.commit({"app/Chart.yaml": CHART + dependencies, "app/values.yaml": "store: {word: mine}"})
+    assert keys(render) == {"cache": "1.1.0 default", "store": "2.0.0 mine"}
+    publish(files, tmp_path, "cache", "1.2.0")
+    assert keys(render)["cache"] == "1.2.0 default"
+    repo.commit({"app/Chart.lock": dependencies.replace("^1.0.0", "1.0.0")})
+    assert keys(render)["cache"] == "1.0.0 default"
+
+
+def test_a_vendored_dependency_is_not_downloaded(repo, render, tmp_path):
+    dependencies = "dependencies: [{name: db, version: ^1.0.0, repository: 'http://127.0.0.1:1'}]\n"
+    repo.commit(
+        {
+            "app/Chart.yaml": CHART + dependencies,
+            "app/charts/db-1.2.0.tgz": package(tmp_path, "db", "1.2.0").read_bytes(),
+        }
+    )
+    assert keys(render) == {"db": "1.2.0 default"}
+
+
+def test_a_kustomization_inflates_a_chart_where_the_settings_allow_it(files, repo, render, tmp_path):
+    publish(files, tmp_path, "db", "1.0.0")
+    charts = f"helmCharts: [{{name: db, repo: '{files.url}', version: 1.0.0, releaseName: r, valuesFile: mine.yaml}}]\n"
+    repo.commit({"app/kustomization.yaml": f"namePrefix: my-\n{charts}", "app/mine.yaml": "word: mine"})
+    with pytest.raises(InvalidSpec, match="--enable-helm"):
+        render()
+    assert keys(render, options="--enable-helm") == {"my-db": "1.0.0 mine"}

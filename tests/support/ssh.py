@@ -1,0 +1,64 @@
+"""An SSH server on loopback that runs the real git-upload-pack."""
+
+import asyncio
+import contextlib
+import shlex
+import threading
+from typing import NamedTuple
+
+import asyncssh
+
+from support.git import GIT_ENV
+
+
+class SshServer(NamedTuple):
+    port: int
+    known_hosts: str
+    client_key: str
+
+
+def new_key(kind="ssh-ed25519"):
+    return asyncssh.generate_private_key(kind)
+
+
+async def _upload_pack(session):
+    folder = shlex.split(session.command)[1]
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec("git", "upload-pack", folder, stdin=pipe, stdout=pipe, env=GIT_ENV)
+    await session.redirect(stdin=process.stdin, stdout=process.stdout)
+    await process.wait()
+    await session.stdout.drain()
+    session.exit(process.returncode)
+
+
+@contextlib.contextmanager
+def ssh_server(key_kind):
+    host_key, client_key = new_key(key_kind), new_key(key_kind)
+    allowed = asyncssh.import_authorized_keys(client_key.export_public_key().decode())
+    loop = asyncio.new_event_loop()
+
+    async def listen():
+        return await asyncssh.listen(
+            "127.0.0.1",
+            0,
+            server_host_keys=[host_key],
+            authorized_client_keys=allowed,
+            process_factory=_upload_pack,
+            encoding=None,
+            config=None,
+        )
+
+    server = loop.run_until_complete(listen())
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    try:
+        port = server.get_port()
+        yield SshServer(
+            port,
+            f"[127.0.0.1]:{port} {host_key.export_public_key().decode()}",
+            client_key.export_private_key().decode(),
+        )
+    finally:
+        loop.call_soon_threadsafe(server.close)
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
