@@ -51,7 +51,7 @@ def test_every_built_in_workload_becomes_healthy(case):
     balancer["spec"]["type"] = "LoadBalancer"
     scaled = {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "maxReplicas": 2}
     app = case.deploy(
-        deployment("web"),
+        deployment("web", container={"securityContext": {"privileged": True}}),
         workload("StatefulSet", "db", volumeClaimTemplates=[{"metadata": {"name": "data"}, "spec": claim}]),
         workload("DaemonSet", "agent", replicas=None),
         workload("ReplicaSet", "set"),

@@ -99,6 +99,7 @@ class ControlPlane:
             "client-ca-file": self.certificate,
             "token-auth-file": "tokens.csv",
             "authorization-mode": "RBAC",
+            "allow-privileged": "true",
             "service-account-issuer": "https://127.0.0.1",
             "service-account-key-file": self.key,
             "service-account-signing-key-file": self.key,
