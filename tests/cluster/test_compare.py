@@ -321,3 +321,38 @@ def test_a_service_can_change_its_type(case):
     assert app.sync()["phase"] == "Succeeded"
     assert case.live("Service", "web", "spec.type") == "ClusterIP"
     settles(app)
+
+
+def test_a_binding_can_be_given_another_role(case):
+    def binding(role):
+        reference = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role}
+        return resource("rbac.authorization.k8s.io/v1", "RoleBinding", "b", {"roleRef": reference})
+
+    app = case.deploy(binding("view"))
+    case.commit(binding("edit"))
+    assert app.sync()["phase"] == "Succeeded"
+    assert case.cluster.get(case.cluster.path_of(binding(""), case.namespace))["roleRef"]["name"] == "edit"
+
+
+def test_an_account_that_leaves_git_leaves_the_pods(case):
+    with_account = deployment("web")
+    with_account["spec"]["template"]["spec"]["serviceAccountName"] = "powerful"
+    app = case.deploy(with_account)
+    case.commit(deployment("web"))
+    app.sync()
+    assert not case.live("Deployment", "web", "spec.template.spec.serviceAccountName")
+    settles(app)
+
+
+def test_a_key_that_argo_cd_applied_server_side_as_string_data_can_leave(case):
+    case.cluster.apply(secret("login", a="1", b="2"), case.namespace, manager="argocd-controller")
+    settles(case.deploy(secret("login", a="1")))
+    assert set(case.live("Secret", "login", "data")) == {"a"}
+
+
+def test_a_key_that_argo_cd_wrote_by_a_replace_can_leave(case):
+    case.cluster.call(
+        "POST", case.path("ConfigMap"), config("a") | {"data": {"key": "1", "old": "1"}}, fieldManager="argocd"
+    )
+    settles(case.deploy(config("a")))
+    assert case.live("ConfigMap", "a", "data") == {"key": "1"}

@@ -1,6 +1,7 @@
 """Charts from HTTP repositories and OCI registries."""
 
 import gzip
+import urllib.request
 
 import pytest
 
@@ -131,3 +132,22 @@ def test_a_kustomization_inflates_a_chart_where_the_settings_allow_it(files, rep
     with pytest.raises(InvalidSpec, match="--enable-helm"):
         render()
     assert keys(render, options="--enable-helm") == {"my-db": "1.0.0 mine"}
+
+
+def test_archives_on_another_server_get_the_login_only_with_pass_credentials(files, render, tmp_path):
+    with FileServer() as storage:
+        files.login = storage.login = basic("robot", "secret")
+        publish(storage, tmp_path, "db", "1.0.0")
+        files.pages["/index.yaml"] = storage.pages["/index.yaml"].replace(b"- db-1", f"- {storage.url}/db-1".encode())
+        source = {"repoURL": files.url.replace("://", "://robot:secret@"), "chart": "db", "targetRevision": "1.0.0"}
+        with pytest.raises(RepositoryUnavailable, match="passCredentials"):
+            render(**source)
+        assert keys(render, **source, helm={"passCredentials": True}) == {"db": "1.0.0 default"}
+
+
+@pytest.mark.parametrize("secret_for", ["oci://{}/charts/db", "{}"])
+def test_a_registry_s_secret_is_for_all_below_it_and_a_digest_is_a_revision(pushed, render, secret_for):
+    render.logins = Logins((stored(secret_for.format(pushed), enableOCI="true", insecureOCIForceHttp="true"),))
+    with urllib.request.urlopen(f"http://{pushed}/v2/charts/db/manifests/1.0.0") as reply:
+        digest = reply.headers["Docker-Content-Digest"]
+    assert keys(render, repoURL=f"oci://{pushed}/charts/db", path=".", targetRevision=digest) == {"db": "1.0.0 default"}

@@ -183,3 +183,14 @@ def test_values_come_from_another_source_or_a_url(git, repo, render, files):
     assert render.bodies(**source)["a"]["data"]["key"] == '{"a":2,"b":1}'
     with pytest.raises(TiphysError, match="ref: other"):
         render(**source | {"helm": {"valueFiles": ["$other/a.yaml"]}})
+
+
+def test_a_dependency_keeps_the_files_that_its_parent_ignores(repo, render):
+    dependency = "dependencies: [{name: base, version: 0.1.0, repository: 'file://../base'}]\n"
+    files = {
+        "base/Chart.yaml": CHART.replace("web", "base"),
+        "base/templates/b.yaml": config("b", "{{ .Files.Get `a.json` }}"),
+        "base/a.json": "kept",
+    }
+    chart(repo, "1", **{"app/Chart.yaml": CHART + dependency, "app/.helmignore": "*.json"}, **files)
+    assert render.bodies()["b"]["data"]["key"] == "kept"

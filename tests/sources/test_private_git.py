@@ -137,3 +137,18 @@ def test_a_kind_of_login_that_is_not_supported_is_named(repo, render):
     render.logins = Logins((stored(repo.url, githubAppPrivateKey="key"),))
     with pytest.raises(InvalidSpec, match="githubAppPrivateKey"):
         render()
+
+
+def test_a_submodule_or_base_shares_its_repository_s_login_only_on_the_same_server(git, repo, render):
+    other = git.new_repo(f"{repo.folder.stem}-other")
+    commit = other.commit({"kustomization.yaml": "resources: [b.yaml]", "b.yaml": config("b")})
+    git.logins |= dict.fromkeys((repo.folder.stem, other.folder.stem), basic("robot", "secret"))
+    render.logins = Logins((stored(repo.url, username="robot", password="secret"),))
+    repo.add_submodule("vendor", other.url, commit)
+    repo.commit({"app/kustomization.yaml": f"resources: ['{other.url}']"})
+    assert list(render.bodies()) == list(render.bodies(path="vendor")) == ["b"]
+    with GitServer(git.home) as elsewhere:
+        elsewhere.logins = git.logins
+        repo.commit({"app/kustomization.yaml": f"resources: ['{elsewhere.url}/{other.folder.name}']"})
+        with pytest.raises(RepositoryUnavailable, match="no repository Secret"):
+            render()

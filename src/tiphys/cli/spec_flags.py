@@ -174,7 +174,9 @@ _FLAGS = (
     Flag("--helm-kube-version", f"{_HELM}.kubeVersion", "The Kubernetes version that the chart sees."),
     Flag("--helm-api-versions", f"{_HELM}.apiVersions", "An API version that the chart sees.", _MANY),
     Flag("--helm-version", f"{_HELM}.version", "Only v3."),
-    Flag("--helm-pass-credentials", f"{_HELM}.passCredentials", "Has no effect.", _SWITCH),
+    Flag(
+        "--helm-pass-credentials", f"{_HELM}.passCredentials", "Send the login to wherever the chart is kept.", _SWITCH
+    ),
     Flag("--jsonnet-libs", f"{_JSONNET}.libs", "A library folder in the repository.", _MANY),
     Flag("--jsonnet-tla-str", f"{_JSONNET}.tlas", "A top-level argument, as text.", _PAIRS, _named("value")),
     Flag("--jsonnet-tla-code", f"{_JSONNET}.tlas", "The same, as code.", _PAIRS, _named("value", code=True)),

@@ -176,7 +176,8 @@ class Executor:
             try:
                 return await (writer.replace if replaces else writer.apply)(desired, live)
             except ApiError as error:
-                if not forces or error.status != 422:
+                # A binding holds no state, and Argo CD too makes it anew for another role.
+                if error.status != 422 or not (forces or "cannot change roleRef" in str(error)):
                     raise
         await _check_create(replace(writer, dry_run=True), task.target.body)
         return None

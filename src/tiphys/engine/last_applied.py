@@ -7,9 +7,9 @@ Argo CD needs it for the same, should it take over again.
 from typing import Any
 
 from tiphys.engine.normal_form import declarable
-from tiphys.engine.ownership import APPLIER, entries_of, find_item, gathered, is_applied_by_us, is_leaf, members, union
+from tiphys.engine.ownership import APPLIER, find_item, gathered, is_applied_by_us, is_leaf, members, union
 from tiphys.model.masking import is_secret
-from tiphys.model.objects import LAST_APPLIED, Json, annotations_of, dig
+from tiphys.model.objects import LAST_APPLIED, POD_SPECS, Json, annotations_of, dig, maps_at
 from tiphys.model.packed import pack, unpack
 
 _ANNOTATION_BYTES = 256 * 1024
@@ -55,6 +55,7 @@ def managed_fields_for_apply(desired: Json, live: Json) -> list[Json] | None:
             taken.append({"fieldsV1": lost})
         if kept or not lost:
             entries.append(entry | {"fieldsV1": kept} if lost else entry)
+    taken += _account_alias(desired, live, entries)
     if taken:
         ours = [entry for entry in entries if is_applied_by_us(entry)]
         identity = {
@@ -64,8 +65,22 @@ def managed_fields_for_apply(desired: Json, live: Json) -> list[Json] | None:
             "fieldsType": "FieldsV1",
         }
         entries = [identity | {"fieldsV1": union(ours + taken)}, *(entry for entry in entries if entry not in ours)]
-    current = entries_of(live)
+    current = maps_at(live, "metadata", "managedFields")
     return None if len(entries) == len(current) and all(entry in current for entry in entries) else entries
+
+
+def _account_alias(desired: Json, live: Json, entries: list[Json]) -> list[Json]:
+    """The server would restore a removed serviceAccountName from its old name, which nobody owns."""
+    ours = union([entry for entry in entries if is_applied_by_us(entry)])
+    for path in POD_SPECS:
+        members_down = [f"f:{name}" for name in path]
+        is_ours = dig(ours, *members_down, "f:serviceAccountName") is not None
+        if is_ours and dig(live, *path, "serviceAccount") and not dig(desired, *path, "serviceAccountName"):
+            alias: Json = {"f:serviceAccount": {}}
+            for member in reversed(members_down):
+                alias = {member: alias}
+            return [{"fieldsV1": alias}]
+    return []
 
 
 def _split(fields: Json, previous: Any, desired: Any) -> tuple[Json, Json]:

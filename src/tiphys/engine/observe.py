@@ -7,11 +7,10 @@ from tiphys.engine.health import assess
 from tiphys.model import limits
 from tiphys.model.directives import Directives
 from tiphys.model.live import LiveObject
-from tiphys.model.objects import ApiKind, Json, ResourceKey, annotations_of, dig, maps_at
+from tiphys.model.objects import POD_SPECS, ApiKind, Json, ResourceKey, annotations_of, dig, maps_at
 from tiphys.model.packed import pack
 from tiphys.model.times import parse_time
 
-_POD_SPECS = (("spec",), ("spec", "template", "spec"), ("spec", "jobTemplate", "spec", "template", "spec"))
 _LINK_PREFIX = "link.argocd.argoproj.io/"
 
 
@@ -37,7 +36,7 @@ def observe(body: Json, app: str) -> LiveObject:
 def images_in(body: Json) -> tuple[str, ...]:
     containers = (
         container
-        for path in _POD_SPECS
+        for path in POD_SPECS
         if (pod := dig(body, *path))
         for field in ("initContainers", "containers")
         for container in maps_at(pod, field)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from tiphys.model.masking import is_secret
 from tiphys.model.objects import Json, maps_at
 from tiphys.model.packed import unpack
 
@@ -19,11 +20,14 @@ def is_applied_by_us(entry: Json) -> bool:
 def is_written_by_us(entry: Json) -> bool:
     """By a create or an update. Such an entry also claims every default that the server filled in."""
     is_update = entry.get("operation") == "Update" and not entry.get("subresource")
-    return is_update and entry.get("manager") in _CLIENT_SIDE_APPLIERS
+    # Argo CD names some writes after its binary. On an Application, that name is more likely a person's client.
+    is_by_binary = entry.get("manager") == "argocd" and entry.get("apiVersion") != "argoproj.io/v1alpha1"
+    return is_update and (is_by_binary or entry.get("manager") in _CLIENT_SIDE_APPLIERS)
 
 
 def entries_of(body: Json) -> list[Json]:
-    return maps_at(body, "metadata", "managedFields")
+    entries = maps_at(body, "metadata", "managedFields")
+    return list(map(_with_string_data_as_data, entries)) if is_secret(body) else entries
 
 
 def union(entries: list[Json]) -> Json:
@@ -119,6 +123,15 @@ class Owners(NamedTuple):
         return Owners(
             tuple((entry, below) for entry, member, below in named if member[0] != "f" and selects(member, item))
         )
+
+
+def _with_string_data_as_data(entry: Json) -> Json:
+    """Argo CD's apply claims `stringData`, which is never stored; what it wrote is in `data`."""
+    fields = dict(entry.get("fieldsV1") or {})
+    if not is_applied_by_us(entry) or "f:stringData" not in fields:
+        return entry
+    texts = fields.pop("f:stringData")
+    return entry | {"fieldsV1": _union(fields, {"f:data": texts})}
 
 
 def _union(one: Json, other: Json) -> Json:

@@ -33,6 +33,7 @@ class Login:
     insecure: bool = False
     plain_http: bool = False  # for an OCI registry
     sends_unasked: bool = False
+    passes_on: bool = False  # to wherever a chart repository's index says that its archives are
     authority: str = field(default="", repr=False)
     known_hosts: str = field(default="", repr=False)
     unsupported: str = ""
@@ -58,6 +59,7 @@ class StoredRepository:
     url: str
     alias: str
     is_template: bool  # repo-creds, for every address that starts with `url`
+    is_registry: bool
     login: Login
 
     @classmethod
@@ -90,9 +92,14 @@ class StoredRepository:
             sends_unasked=flag("forceHttpBasicAuth"),
             unsupported=next((key for key in _UNSUPPORTED_KEYS if text(key) not in ("", "false")), ""),
         )
-        return cls(
-            text("url").strip(), text("name"), dig(secret, "metadata", "labels", SECRET_TYPE) == "repo-creds", login
-        )
+        is_template = dig(secret, "metadata", "labels", SECRET_TYPE) == "repo-creds"
+        is_registry = flag("enableOCI") or text("url").startswith("oci://")
+        return cls(text("url").strip(), text("name"), is_template, is_registry, login)
+
+    def is_template_for(self, url: str) -> bool:
+        """A registry's Secret is also for every chart below it."""
+        prefix = _normal(self.url)
+        return _is_prefix(prefix, url) if self.is_template else self.is_registry and f"{url}/".startswith(f"{prefix}/")
 
 
 @dataclass(frozen=True)
@@ -108,16 +115,22 @@ class Logins:
             tuple(stored), (known_hosts or {}).get("ssh_known_hosts", "").replace("\r\n", "\n"), certificates or {}
         )
 
-    def for_url(self, url: str, project: str) -> Login:
-        """The repository's own Secret, that of the app's project first; else the template with the longest prefix."""
+    def for_url(self, url: str, project: str, chart: str = "", named_by: str = "") -> Login:
+        """The repository's own Secret, that of the app's project first; else the template with the longest prefix.
+
+        Failing both, a submodule or remote base has the login of the repository that names it, if on the same server.
+        """
         wanted = _normal(url)
         usable = [entry for entry in self.stored if entry.url and entry.login.project in ("", project)]
         own = [entry.login for entry in usable if not entry.is_template and _normal(entry.url) == wanted]
         login = max(own, key=lambda found: found.project, default=Login())
-        templates = [entry for entry in usable if entry.is_template and _is_prefix(_normal(entry.url), wanted)]
+        place = f"{wanted}/{chart.lower()}" if chart else wanted
+        templates = [entry for entry in usable if entry.is_template_for(place)]
         if templates and not login.has_credentials:
             shared = max(templates, key=lambda entry: len(entry.url)).login
             login = replace(shared, insecure=login.insecure or shared.insecure, proxy=login.proxy or shared.proxy)
+        if not login.has_credentials and named_by and _server(named_by) == _server(url):
+            return self.for_url(named_by, project)
         if is_ssh(url):
             return replace(login, known_hosts=self.known_hosts)
         return replace(login, authority=self.authority_for(url))
@@ -139,6 +152,10 @@ def is_ssh(url: str) -> bool:
 def _normal(url: str) -> str:
     url = url.strip().lower().rstrip("/").removesuffix(".git").removeprefix("oci://")
     return f"ssh://{url.replace(':', '/', 1)}".rstrip("/") if is_ssh(url) and "://" not in url else url
+
+
+def _server(url: str) -> list[str]:
+    return _normal(url).split("/")[:3]
 
 
 def _is_prefix(prefix: str, url: str) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 Json = dict[str, Any]
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+POD_SPECS = (("spec",), ("spec", "template", "spec"), ("spec", "jobTemplate", "spec", "template", "spec"))
 
 
 def dig(value: Any, *path: str) -> Any:
@@ -101,4 +102,3 @@ class ResourceKey(NamedTuple):
 APPLICATION = GroupKind("argoproj.io", "Application")
 CRD = GroupKind("apiextensions.k8s.io", "CustomResourceDefinition")
 NAMESPACE = GroupKind("", "Namespace")
-SECRET = GroupKind("", "Secret")

@@ -36,6 +36,10 @@ class Source:
         return cls(url, path, chart, fields.text("targetRevision").strip() or "HEAD", ref, fields.raw, fields.path)
 
     @property
+    def passes_credentials(self) -> bool:
+        return dig(self.raw, "helm", "passCredentials") is True
+
+    @property
     def has_manifests(self) -> bool:
         """One of several sources may be there only for its values files."""
         return bool(self.path or self.chart)

@@ -1,7 +1,9 @@
 """The files of a chart, with its dependencies where `helm dependency build` would put them."""
 
+import io
 import posixpath
 import re
+import tarfile
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
@@ -19,9 +21,9 @@ from tiphys.sources.versions import highest_match
 _DEEPEST_DEPENDENCY = 10
 
 
-def chart_files(job: Job, tree: Tree, chart: Found, depth: int = 0) -> dict[str, bytes]:
+def chart_files(job: Job, tree: Tree, chart: Found, depth: int = 0, *, is_packaged: bool = False) -> dict[str, bytes]:
     """By their path in the chart."""
-    members = list(_files_below(tree, chart, chart.path, _ignore_patterns(tree, chart)))
+    members = list(_files_below(tree, chart, chart.path, [] if is_packaged else _ignore_patterns(tree, chart)))
     for file in members:
         tree.reserve(file)
     files = {file.path.removeprefix(chart.path).lstrip("/"): tree.read(file) for file in members}
@@ -35,11 +37,22 @@ def chart_files(job: Job, tree: Tree, chart: Found, depth: int = 0) -> dict[str,
         if depth >= _DEEPEST_DEPENDENCY:
             raise RenderError(f"the dependency {name} depends on itself", description)
         other, folder = _find_dependency(job, tree, chart, dependency)
-        place = f"charts/{name}" if other is tree else f"charts/{name}-{other.snapshot.revision}"
         if other is job.tree:
-            job.moved[join(chart.path, place)] = folder.path
-        files |= {join(place, path): data for path, data in chart_files(job, other, folder, depth + 1).items()}
+            job.moved[join(chart.path, f"charts/{name}")] = folder.path
+        inside = chart_files(job, other, folder, depth + 1, is_packaged=other is not tree)
+        files[f"charts/{name}-{other.snapshot.revision}.tgz"] = _archive(name, inside)
     return files
+
+
+def _archive(name: str, files: dict[str, bytes]) -> bytes:
+    """As a folder, a dependency would lose the files that its parent's .helmignore names."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
+        for path, content in files.items():
+            member = tarfile.TarInfo(f"{name}/{path}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
 
 
 def packaged_chart(job: Job, parent: Tree, reference: Reference) -> tuple[Tree, Found]:
@@ -73,7 +86,7 @@ def _files_below(tree: Tree, folder: Found, chart: str, ignored: list[str]) -> I
 
 
 def _ignore_patterns(tree: Tree, chart: Found) -> list[str]:
-    """Helm applies .helmignore itself; we only keep what it ignores from counting against limits. In doubt, none."""
+    """What Helm would leave out must not count against our limits. With a negation, we leave it all to Helm."""
     file = tree.find(join(chart.path, ".helmignore"))
     lines = [line.strip() for line in decode(tree.read(file)).splitlines()] if file and file.is_file else []
     return [] if any(line.startswith("!") for line in lines) else [line for line in lines if line and line[0] != "#"]

@@ -77,6 +77,7 @@ class Job:
         return self.trees.get(name) or self._add(name, *self._named[name])
 
     def remote_tree(self, reference: Reference, parent: Tree) -> Tree:
+        reference = self._as_ours(reference)
         if reference not in self.trees:
             if len(self.trees) > limits.REMOTE_INPUTS:
                 raise LimitExceeded(
@@ -97,10 +98,15 @@ class Job:
 
     def _add(self, key: str | Reference, url: str, snapshot: Snapshot) -> Tree:
         def mount(submodule_url: str, commit: str) -> Entry:
-            return self._resolve(Reference(submodule_url, commit), url).root
+            return self._resolve(self._as_ours(Reference(submodule_url, commit)), url).root
 
         self.trees[key] = Tree(snapshot, url, self.request.most_bytes, mount)
         return self.trees[key]
+
+    def _as_ours(self, reference: Reference) -> Reference:
+        if reference.chart:
+            return reference._replace(passes_credentials=self.source.passes_credentials)
+        return reference._replace(named_by=self.source.url)
 
     def _resolve(self, reference: Reference, parent_url: str) -> Snapshot:
         check_reachable_from(reference.url, parent_url)

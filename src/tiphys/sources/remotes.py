@@ -1,7 +1,7 @@
 """The repositories in use, and which apps use each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ class Reference(NamedTuple):
     url: str
     revision: str
     chart: str = ""
+    named_by: str = ""  # the repository that leads to it, if the Application does not
+    passes_credentials: bool = False
 
 
 class Remotes:
@@ -73,7 +75,10 @@ class Resolver:
     used: set[Address] = field(default_factory=set)
 
     def remote(self, reference: Reference) -> Remote:
-        address = Address(reference.url, reference.chart, self.logins.for_url(reference.url, self.project))
+        login = self.logins.for_url(reference.url, self.project, reference.chart, reference.named_by)
+        address = Address(
+            reference.url, reference.chart, replace(login, passes_on=True) if reference.passes_credentials else login
+        )
         remote = self.remotes.get(address, self.app)
         self.used.add(address)
         return remote

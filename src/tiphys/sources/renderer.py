@@ -34,7 +34,13 @@ class Order(NamedTuple):
     def references(self) -> list[Reference]:
         asked = dict(enumerate(self.revisions))
         return [
-            Reference(source.url, asked.get(at) or source.revision, source.chart)
+            Reference(
+                source.url,
+                asked.get(at) or source.revision,
+                source.chart,
+                "",
+                source.passes_credentials and bool(source.chart),
+            )
             for at, source in enumerate(self.sources.items)
         ]
 

@@ -10,7 +10,8 @@ _EXACT = re.compile(r"v?\d+\.\d+\.\d+(-[\w.-]+)?(\+[\w.-]+)?", re.ASCII)
 
 
 def is_exact(text: str) -> bool:
-    return _EXACT.fullmatch(text) is not None
+    """A full version, or the digest of one."""
+    return _EXACT.fullmatch(text) is not None or text.startswith("sha256:")
 
 
 def is_range(text: str) -> bool:

@@ -1,6 +1,7 @@
 """Downloads, with a login that goes only to the origin that it is for. Calls block, so make them from a thread."""
 
 import http.client
+import re
 import ssl
 import tempfile
 import time
@@ -9,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from email.message import Message
 from typing import NamedTuple
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 from tiphys.model import limits
 from tiphys.model.errors import LimitExceeded, RepositoryUnavailable
@@ -34,15 +35,17 @@ class Site:
     def authorization(self) -> str:
         if self.login.bearer_token:
             return f"Bearer {self.login.bearer_token}"
-        return f"Basic {self.login.basic}" if self.login.password else ""
+        address = urlsplit(self.url)
+        in_url = Login(username=unquote(address.username or ""), password=unquote(address.password or ""))
+        return next((f"Basic {login.basic}" for login in (self.login, in_url) if login.password), "")
 
     def download(self, url: str, most_bytes: int) -> bytes:
         return self.checked(url, self.get(url, most_bytes, self.authorization)).body
 
     def get(self, url: str, most_bytes: int, authorization: str, headers: Mapping[str, str] | None = None) -> Reply:
         try:
-            for _ in range(_MOST_REDIRECTS):
-                is_home = _origin(url) == _origin(self.url)
+            for redirects in range(_MOST_REDIRECTS):
+                is_home = _origin(url) == _origin(self.url) or (self.login.passes_on and not redirects)
                 proof = {"Authorization": authorization} if authorization and is_home else {}
                 reply = self._request(url, {"User-Agent": "tiphys", **(headers or {}), **proof}, most_bytes, is_home)
                 if reply.status not in (301, 302, 303, 307, 308):
@@ -54,10 +57,12 @@ class Site:
 
     def checked(self, url: str, reply: Reply) -> Reply:
         if reply.status in (401, 403):
-            whose = f"refuses the credentials in the Secret {self.login.secret}"
-            raise self.failure(
-                url, f"HTTP {reply.status}: it {whose if self.login.has_credentials else 'asks for credentials'}"
-            )
+            reason = "it asks for credentials"
+            if _origin(url) != _origin(self.url) and not self.login.passes_on:
+                reason += "; helm.passCredentials would send it those of the repository"
+            elif self.login.has_credentials:
+                reason = f"it refuses the credentials in the Secret {self.login.secret}"
+            raise self.failure(url, f"HTTP {reply.status}: {reason}")
         if reply.status >= 400:
             raise self.failure(url, f"HTTP {reply.status}")
         return reply
@@ -76,7 +81,10 @@ class Site:
         if scheme == "https":
             opener.add_handler(urllib.request.HTTPSHandler(context=self._tls(is_home)))
         deadline, body = time.monotonic() + limits.FETCH_SECONDS, bytearray()
-        with opener.open(urllib.request.Request(url, headers=headers), timeout=limits.GIT_SILENCE_SECONDS) as response:
+        with opener.open(
+            urllib.request.Request(re.sub(r"(?<=://)[^/]*@", "", url, count=1), headers=headers),
+            timeout=limits.GIT_SILENCE_SECONDS,
+        ) as response:
             while chunk := response.read1(limits.MIB):
                 body += chunk
                 if len(body) > most_bytes:
