@@ -88,11 +88,11 @@ def test_the_top_of_the_repository_can_be_the_path(repo, render, path):
 
 
 def test_a_commit_renders_again_only_if_it_touches_an_input(repo, render):
-    repo.commit({"app/link.yaml": Path("../shared/a.yaml"), "shared/a.yaml": config("a")})
+    repo.commit({"app/link.yaml": Path("../common/a.yaml"), "common/a.yaml": config("a")})
     first = render()
-    repo.commit({"shared/other.yaml": config("other")})
+    repo.commit({"common/other.yaml": config("other")})
     assert render() is first
-    repo.commit({"shared/a.yaml": config("b")})
+    repo.commit({"common/a.yaml": config("b")})
     assert list(render.bodies()) == ["b"]
 
 
