@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from tiphys.cli import app_change, app_read, app_sync, health, migrate, run
+from tiphys.cli import app_change, app_read, app_sync, doctor, health, migrate, run
 from tiphys.cli.command import ReaderLeft
 from tiphys.cli.text import printable
 from tiphys.model.errors import TiphysError
@@ -42,7 +42,7 @@ def completion(shell: str) -> None:
     click.echo(script(tiphys, {}, "tiphys", "_TIPHYS_COMPLETE").source())
 
 
-for command in (*run.COMMANDS, health.health, migrate.migrate):
+for command in (*run.COMMANDS, doctor.doctor, health.health, migrate.migrate):
     tiphys.add_command(command)
 for command in (*app_read.COMMANDS, *app_change.COMMANDS, *app_sync.COMMANDS):
     app.add_command(command)
