@@ -8,15 +8,22 @@ from collections.abc import AsyncIterator, Collection
 from pathlib import Path
 
 from tiphys.controller.events import Events
-from tiphys.controller.installation import Installation
+from tiphys.controller.installation import Installation, is_forbidden
+from tiphys.controller.permits import Permits, resources_of
 from tiphys.controller.poller import Poller
 from tiphys.controller.reconciler import Reconciler, Surroundings
+from tiphys.controller.record import Overtaken, Record
 from tiphys.controller.scheduler import Scheduler
 from tiphys.controller.world import World
+from tiphys.engine.comparison import Comparison
+from tiphys.engine.grants import Need
+from tiphys.engine.needs import Places, is_deployed_here, recorded_places
+from tiphys.engine.status import status_of
 from tiphys.host.concurrency import background, wait_for_event
 from tiphys.kube.cache import ClusterCache
 from tiphys.kube.client import Client
-from tiphys.kube.discovery import DEFINITIONS, Discovery
+from tiphys.kube.discovery import APPLICATIONS, DEFINITIONS, Discovery
+from tiphys.kube.errors import ApiError
 from tiphys.kube.mirror import Mirror
 from tiphys.model.application import REFRESH, SKIP_RECONCILE, Application
 from tiphys.model.errors import TiphysError
@@ -38,6 +45,8 @@ class Controller:
         self, client: Client, namespace: str, cache_folder: Path, health_scripts: tuple[HealthScript, ...] = ()
     ) -> None:
         self.installation = Installation(client, namespace, self._on_app, self._on_settings)
+        self.permits = Permits(client, namespace, self._used_resources, self._on_permits)
+        self._to_write_status = Need("patch", APPLICATIONS.kind.group, APPLICATIONS.plural, namespace)
         self._tasks = asyncio.TaskGroup()
         self._scheduler = Scheduler(self._tasks, self._reconcile)
         self._remotes = Remotes(cache_folder, self._on_remote)
@@ -71,11 +80,13 @@ class Controller:
         async with self._tasks:
             for service in (self._scheduler, self.installation, self._poller, self._around.events, self._definitions):
                 self._tasks.create_task(service.run())
+            self._tasks.create_task(self.permits.run())
             self._tasks.create_task(self._follow_kinds())
             await self._sweep_now_and_then()
 
     async def _reconcile(self, name: str) -> float | None:
-        await self.installation.current()
+        if not await self._may_reconcile(name):
+            return None
         if gone := self._deleted.get(name):
             await self._forget(gone)
         app = self.installation.app(name)
@@ -87,6 +98,44 @@ class Controller:
         comparer = self._reconcilers[name].comparer
         comparer.listed_after = max(comparer.listed_after, self._asked_at.get(name, 0))
         return await self._reconcilers[name].reconcile(app)
+
+    async def _may_reconcile(self, name: str) -> bool:
+        """After a no, the grant wakes every app."""
+        await self.permits.known()
+        if self.permits.lack(self._to_write_status):
+            return False
+        try:
+            await self.installation.current()
+        except ApiError as error:
+            if not is_forbidden(error):
+                raise
+            await self._show_unknown(name, str(error))
+            return False
+        return True
+
+    async def _show_unknown(self, name: str, reason: str) -> None:
+        app = self.installation.app(name)
+        if app and app.annotations.get(SKIP_RECONCILE) != "true":
+            status = status_of(app, Comparison(app).with_error("ComparisonError", reason), (), time.time())
+            with contextlib.suppress(Overtaken, ApiError):
+                await Record(app, self.installation, self._around.events).save(status)
+
+    async def _used_resources(self) -> Places:
+        with contextlib.suppress(ApiError):
+            await self._discovery.refresh(after=0)
+        with contextlib.suppress(TiphysError):
+            await self.installation.current()
+        unseen = [app for app in self.installation.all_apps() if not self._cache.knows(app.name)]
+        recorded = {place for app in unseen if is_deployed_here(app) for place in recorded_places(app)}
+        return resources_of(self._discovery, self.installation.settings, recorded | self._cache.places())
+
+    def _on_permits(self, lost: set[Need], gained: set[Need]) -> None:
+        if lost:  # each watch then meets the server's own verdict
+            self.installation.reopen_watches()
+            self._cache.reopen_watches()
+        if gained:
+            self._sweep_is_due.set()
+            self._on_settings()
 
     async def _forget(self, app: Application) -> None:
         if reconciler := self._reconcilers.get(app.name):

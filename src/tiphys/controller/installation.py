@@ -33,7 +33,7 @@ class Installation:
     ) -> None:
         self.api = Applications(client, namespace)
         self._client, self._namespace = client, namespace
-        self._reported = ""
+        self._reported = self._is_refused = False
 
         self._on_settings = on_settings
         self._logins: Logins | None = None
@@ -65,11 +65,16 @@ class Installation:
             "AppProjects": self._projects,
             SETTINGS_NAME: self._settings,
         }
+        self._mirrors = (*self._essential.values(), *self._for_logins, self._secret)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as watches:
-            for mirror in (*self._essential.values(), *self._for_logins, self._secret):
+            for mirror in self._mirrors:
                 watches.create_task(mirror.run())
+
+    def reopen_watches(self) -> None:
+        for mirror in self._mirrors:
+            mirror.reopen()
 
     async def current(self) -> None:
         for mirror in self._essential.values():
@@ -138,12 +143,20 @@ class Installation:
         self._on_settings()
 
     def _report(self) -> None:
-        is_broken = any(mirror.error for mirror in self._essential.values())
+        errors = [mirror.error for mirror in self._essential.values() if mirror.error]
+        # Permits tells of refusals, all in one message.
+        is_broken = not all(map(is_forbidden, errors))
         if is_broken and not self._reported:
             log.warning("%s", self.problem)
         elif self._reported and not is_broken:
             log.info("the cluster can be read again")
-        self._reported = self.problem if is_broken else ""
+        was_refused, self._is_refused, self._reported = self._is_refused, any(map(is_forbidden, errors)), is_broken
+        if was_refused or self._is_refused:
+            self._on_settings()  # every app must show it
+
+
+def is_forbidden(error: Exception) -> bool:
+    return isinstance(error, ApiError) and error.status == 403
 
 
 def _data(config_map: Json) -> Json:

@@ -17,7 +17,7 @@ from tiphys.kube.live_state import Wanted
 from tiphys.kube.mirror import Mirror, item_name
 from tiphys.model.errors import TiphysError
 from tiphys.model.live import LiveObject
-from tiphys.model.objects import ApiKind, Json, ResourceKey
+from tiphys.model.objects import ApiKind, GroupKind, Json, ResourceKey
 from tiphys.model.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -82,6 +82,22 @@ class ClusterCache:
 
     def users_of(self, group: str) -> list[str]:
         return [app for app, kinds in self._kinds.items() if any(kind.group == group for kind in kinds)]
+
+    def knows(self, app: str) -> bool:
+        return app in self._kinds
+
+    def places(self) -> set[tuple[GroupKind, str]]:
+        """Each kind that apps use, with each namespace that they use it in."""
+        kinds = {kind.group_kind for kind in set().union(*self._kinds.values())}
+        named = {(GroupKind(group, kind), place) for group, kind, place in {key[:3] for key in self._wanted_by}}
+        # Strays and hooks with generated names are taken to be beside the rest.
+        namespaces = {place for _, place in named if place} or {""}
+        unnamed = {(kind, place) for kind in kinds - {kind for kind, _ in named} for place in namespaces}
+        return {entry for entry in named if entry[0] in kinds} | unnamed
+
+    def reopen_watches(self) -> None:
+        for watch in self._watches.values():
+            watch.mirror.reopen()
 
     def tracked_by(self, app: str) -> list[LiveObject]:
         return list(self._tracked.get(app, {}).values())

@@ -1,6 +1,7 @@
 """A copy of one collection, kept current by list and watch."""
 
 import asyncio
+import contextlib
 import logging
 import random
 from collections.abc import Callable
@@ -58,6 +59,7 @@ class Mirror(Generic[T]):
         self._settled = asyncio.Event()  # current, or known to be broken
         self._hurry = asyncio.Event()
         self._stopped = False
+        self._open_watch: asyncio.Timeout | None = None
 
     @property
     def is_current(self) -> bool:
@@ -80,7 +82,7 @@ class Mirror(Generic[T]):
                 try:
                     await self._list()
                     while True:
-                        await self._watch()
+                        await self._watch_until_reopened()
                         pause = 0.1
                 except TiphysError as error:
                     self._hurry.clear()
@@ -101,6 +103,11 @@ class Mirror(Generic[T]):
         """For whoever is waiting; the owner cancels `run`."""
         self._stopped, self.error = True, Unreachable(f"the watch of {self._path} was stopped")
         self._settled.set()
+
+    def reopen(self) -> None:
+        """Go on from the same place with a new request, which the server must authorise anew."""
+        if self._open_watch and not self._open_watch.expired():
+            self._open_watch.reschedule(0)
 
     def put(self, body: Json) -> None:
         """Take in the reply to a write or a read."""
@@ -132,6 +139,14 @@ class Mirror(Generic[T]):
             self._remove(name)
         for name in listed.keys() - newer:
             self._set(name, listed[name])
+
+    async def _watch_until_reopened(self) -> None:
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None) as self._open_watch:
+                    await self._watch()
+        finally:
+            self._open_watch = None
 
     async def _watch(self) -> None:
         seconds = random.randint(*_WATCH_SECONDS)

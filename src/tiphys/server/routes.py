@@ -27,8 +27,11 @@ async def _alive(controller: Controller, request: HttpRequest) -> Response:
 
 
 async def _ready(controller: Controller, request: HttpRequest) -> Response:
+    permits = controller.permits
+    await permits.known()
     problem = controller.installation.problem
-    return Response(503, f"{problem}\n") if problem else Response(200, "ok\n")
+    lines = [line for line in (permits.shortfall, problem) if line] or ["ok"]
+    return Response(200 if permits.suffice and not problem else 503, "".join(f"{line}\n" for line in lines))
 
 
 async def _webhook(controller: Controller, request: HttpRequest) -> Response:

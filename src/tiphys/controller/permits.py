@@ -1,0 +1,134 @@
+"""The controller's own permissions, followed while it runs.
+
+The server checks a watch only as it opens, so a revocation would otherwise go unseen for minutes.
+"""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterable
+
+from tiphys.engine.bindings import Identity
+from tiphys.engine.grants import Need
+from tiphys.engine.needs import (
+    TO_DEPLOY,
+    TO_RUN,
+    Places,
+    Requirement,
+    Resource,
+    by_scope,
+    phrases,
+    requirements,
+    scope_of,
+)
+from tiphys.host.concurrency import wait_for_event
+from tiphys.kube.client import Client
+from tiphys.kube.discovery import Discovery
+from tiphys.kube.errors import ApiError, Unreachable
+from tiphys.kube.reviews import Rules, own_identity, own_rules, unmet
+from tiphys.model.objects import GroupKind
+from tiphys.model.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# A glance is one request for our rules. A review asks for each permission, so it waits for a change in them.
+_GLANCE_SECONDS = 5
+_FIRST_REVIEW_SECONDS = 3
+_REVIEW_SECONDS, _REVIEW_SECONDS_IN_DOUBT = 600, 30
+
+
+class Permits:
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        used: Callable[[], Awaitable[Places]],
+        on_change: Callable[[set[Need], set[Need]], None],
+    ) -> None:
+        """`on_change` is given what was lost and what was gained."""
+        self._client, self._namespace, self._used, self._on_change = client, namespace, used, on_change
+        self._identity = Identity("")
+        self._required: list[Requirement] = []
+        self._missing: list[Requirement] = []
+        self._rules: Rules | None = None
+        self._reviewed_at = 0.0
+        self._is_refused = False
+        self._asked = asyncio.Event()
+
+    @property
+    def shortfall(self) -> str:
+        """All that is missing, or an empty text."""
+        return self._describe(self._missing) if self._missing else ""
+
+    @property
+    def suffice(self) -> bool:
+        """One forbidden kind is the trouble of its apps alone, and must not take the webhook out of service."""
+        watches = [entry for entry in self._required if entry.purpose == TO_DEPLOY and entry.need.verb == "watch"]
+        is_blind = bool(watches) and all(self.lack(entry.need) for entry in watches)
+        return not is_blind and all(entry.purpose != TO_RUN for entry in self._missing)
+
+    def lack(self, need: Need) -> bool:
+        return any(entry.need == need for entry in self._missing)
+
+    async def known(self) -> None:
+        """Wait for the first review, but not for long."""
+        if not self._asked.is_set():
+            await wait_for_event(self._asked, _FIRST_REVIEW_SECONDS)
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._glance()
+            except Unreachable as error:
+                log.debug("the permissions will be checked again: %s", error)
+            except ApiError as error:
+                if not self._is_refused:
+                    log.warning("cannot check its own permissions: %s", error)
+                self._is_refused = True
+                self._take([])  # no old verdict may hold the controller back
+            self._asked.set()
+            await asyncio.sleep(_GLANCE_SECONDS)
+
+    async def _glance(self) -> None:
+        required = requirements(self._namespace, await self._used())
+        rules = await own_rules(self._client, self._namespace)
+        lifetime = _REVIEW_SECONDS if rules.is_complete and not self._missing else _REVIEW_SECONDS_IN_DOUBT
+        if (rules, required) == (self._rules, self._required) and time.monotonic() < self._reviewed_at + lifetime:
+            return
+        missing = await unmet(self._client, required)
+        if missing:
+            self._identity = await own_identity(self._client)
+        self._rules, self._required, self._reviewed_at, self._is_refused = rules, required, time.monotonic(), False
+        self._take(missing)
+
+    def _take(self, missing: list[Requirement]) -> None:
+        before, now = ({entry.need for entry in entries} for entries in (self._missing, missing))
+        self._missing = missing
+        if lost := [entry for entry in missing if entry.need not in before]:
+            log.warning("%s", self._describe(lost))
+        elif before and not now and not self._is_refused:
+            log.info("no permission is missing any more")
+        if before != now:
+            self._on_change(now - before, before - now)
+
+    def _describe(self, missing: Collection[Requirement]) -> str:
+        scopes = (
+            f"Forbidden {scope_of(namespace)}: {'; '.join(phrases(entry.need for entry in entries))}."
+            for namespace, entries in by_scope(missing).items()
+        )
+        account = self._identity.account
+        flags = f"--namespace {self._namespace}" + (f" --as {account}" if account else "")
+        return (
+            f"{self._identity} lacks permissions. {' '.join(scopes)}"
+            f" `tiphys doctor --print-fix {flags}` prints the roles that grant what is forbidden; no restart is needed."
+        )
+
+
+def resources_of(discovery: Discovery, settings: Settings, kinds: Iterable[tuple[GroupKind, str]]) -> Places:
+    """From kinds, each with a namespace that holds one. Those not served, or excluded, are left out."""
+    places: defaultdict[Resource, set[str]] = defaultdict(set)
+    for kind, namespace in kinds:
+        if (served := discovery.preferred.get(kind)) and not settings.excludes(kind):
+            places[kind.group, served.plural].add(namespace if served.namespaced else "")
+    return places
