@@ -1,0 +1,50 @@
+"""The two things that a user asks of the doctor."""
+
+import asyncio
+
+from tiphys.engine.bindings import Account
+from tiphys.kube.errors import Unreachable
+from tiphys.model.masking import mask_text
+from tiphys.scripts.pool import Scripts
+from tiphys.service.doctor.check import OK, PROBLEM, Check
+from tiphys.service.doctor.inventory import take_inventory
+from tiphys.service.doctor.objects import check_apps, check_definitions, check_projects
+from tiphys.service.doctor.permissions import Fix, check_permissions, mend_permissions
+from tiphys.service.doctor.repositories import check_repositories
+from tiphys.service.doctor.secrets import check_clusters, check_secrets
+from tiphys.service.doctor.settings import check_expressions_of_apps, check_settings
+from tiphys.service.doctor.tools import check_tools
+from tiphys.service.doctor.usage import find_usage
+from tiphys.service.session import Session
+
+
+async def check_installation(session: Session, account: Account | None) -> list[Check]:
+    """The permissions are those of `account`, or else of the caller."""
+    try:
+        checks = await _run_checks(session, account)
+    except Unreachable as error:
+        checks = [Check("cluster", PROBLEM, str(error), ("nothing else was checked",))]
+    return [check._replace(summary=mask_text(check.summary)) for check in checks]
+
+
+async def find_fix(session: Session, account: Account | None) -> Fix:
+    usage = await find_usage(session, await take_inventory(session), Scripts())
+    return await mend_permissions(session, account, usage)
+
+
+async def _run_checks(session: Session, account: Account | None) -> list[Check]:
+    inventory, scripts = await take_inventory(session), Scripts()
+    repositories, usage = await asyncio.gather(check_repositories(inventory), find_usage(session, inventory, scripts))
+    expressions = await check_expressions_of_apps(inventory, scripts)
+    return [
+        *check_definitions(session.discovery),
+        *await check_settings(inventory, scripts),
+        *check_secrets(inventory),
+        *check_clusters(inventory),
+        *check_projects(inventory),
+        *(check for check in check_apps(inventory) if check.status != OK or not expressions),
+        *expressions,
+        *repositories,
+        *check_tools(inventory, usage.renderers),
+        *await check_permissions(session, account, usage),
+    ]

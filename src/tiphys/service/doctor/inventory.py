@@ -1,0 +1,91 @@
+"""What the caller can read of an installation. None stands for what is forbidden, which is not the same as empty."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+from functools import cached_property
+
+from tiphys.kube.applications import application_from
+from tiphys.kube.discovery import APPLICATIONS, CONFIG_MAPS, PROJECTS, SECRETS, Served
+from tiphys.kube.errors import ApiError, NotFound
+from tiphys.model.application import SKIP_RECONCILE, Application
+from tiphys.model.logins import CERTIFICATES_NAME, KNOWN_HOSTS_NAME, SECRET_TYPE, Logins, StoredRepository
+from tiphys.model.objects import Json, dig
+from tiphys.model.settings import SETTINGS_NAME, Settings
+from tiphys.service.doctor.check import NOT_CHECKED, Check
+from tiphys.service.session import Session
+
+
+@dataclass(frozen=True)
+class Inventory:
+    namespace: str
+    apps: list[Application] | None  # without those that ask to be skipped
+    projects: dict[str, Json] | None
+    config_maps: dict[str, Json] | None  # the data of those that hold settings
+    secrets: list[Json] | None  # those with a secret-type label
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings.parse((self.config_maps or {}).get(SETTINGS_NAME, {}))
+
+    @cached_property
+    def logins(self) -> Logins:
+        stored = map(StoredRepository.parse, self.secrets_of("repository", "repo-creds"))
+        return Logins.of(stored, *map((self.config_maps or {}).get, (KNOWN_HOSTS_NAME, CERTIFICATES_NAME)))
+
+    def secrets_of(self, *types: str) -> list[Json]:
+        return [secret for secret in self.secrets or () if dig(secret, "metadata", "labels", SECRET_TYPE) in types]
+
+    def unread(self, area: str, *resources: str) -> list[Check]:
+        """The check to report in place of those that need these resources, if any of them is forbidden."""
+        read = {
+            "applications": self.apps,
+            "appprojects": self.projects,
+            "configmaps": self.config_maps,
+            "secrets": self.secrets,
+        }
+        forbidden = ", ".join(name for name in resources if read[name] is None)
+        summary = f"you may not list {forbidden} in the namespace {self.namespace}"
+        return [Check(area, NOT_CHECKED, summary)] if forbidden else []
+
+
+async def take_inventory(session: Session) -> Inventory:
+    with contextlib.suppress(ApiError):  # the check of the CRDs tells
+        await session.discovery.refresh(after=0)
+    apps, projects, secrets, config_maps = await asyncio.gather(
+        list_unless_forbidden(session, APPLICATIONS, session.namespace),
+        list_unless_forbidden(session, PROJECTS, session.namespace),
+        list_unless_forbidden(session, SECRETS, session.namespace, labelSelector=SECRET_TYPE),
+        _config_maps(session),
+    )
+    reconciled = [app for app in map(application_from, apps or ()) if app.annotations.get(SKIP_RECONCILE) != "true"]
+    return Inventory(
+        session.namespace,
+        None if apps is None else reconciled,
+        None if projects is None else {body["metadata"]["name"]: body for body in projects},
+        config_maps,
+        secrets,
+    )
+
+
+async def list_unless_forbidden(session: Session, served: Served, namespace: str, **query: str) -> list[Json] | None:
+    try:
+        return await session.client.items(served.path(namespace), query)
+    except NotFound:
+        return []
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+
+
+async def _config_maps(session: Session) -> dict[str, Json] | None:
+    found: dict[str, Json] = {}
+    for name in (SETTINGS_NAME, KNOWN_HOSTS_NAME, CERTIFICATES_NAME):
+        selector = f"metadata.name={name}"
+        listed = await list_unless_forbidden(session, CONFIG_MAPS, session.namespace, fieldSelector=selector)
+        if listed is None:
+            return None
+        if listed:
+            found[name] = listed[0].get("data") or {}
+    return found

@@ -1,0 +1,69 @@
+"""The CRDs, the projects and the Applications."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tiphys.engine.support import reasons_to_keep_out
+from tiphys.kube.discovery import APPLICATIONS, PROJECTS, Discovery
+from tiphys.model.application import Application
+from tiphys.model.errors import InvalidSpec
+from tiphys.service.doctor.check import NOT_CHECKED, OK, PROBLEM, Check, apps_named, some_of
+from tiphys.service.doctor.inventory import Inventory
+
+_APPLICATION_SET = APPLICATIONS.kind._replace(kind="ApplicationSet")
+
+
+def check_definitions(discovery: Discovery) -> list[Check]:
+    if not discovery.served:
+        return [Check("CRDs", NOT_CHECKED, "you may not ask the API server which kinds it serves")]
+    if absent := [served for served in (APPLICATIONS, PROJECTS) if served.kind not in discovery.served]:
+        names = ", ".join(f"{served.plural}.{served.kind.group}" for served in absent)
+        return [Check("CRDs", PROBLEM, f"not installed: {names}", fix="apply Argo CD's CRDs, from its manifests/crds")]
+    if _APPLICATION_SET in discovery.served:
+        return [Check("CRDs", OK, "Application, AppProject and ApplicationSet are installed")]
+    return [Check("CRDs", OK, "Application and AppProject are installed; ApplicationSet is not, and is optional")]
+
+
+def check_projects(inventory: Inventory) -> list[Check]:
+    if inventory.projects is None:
+        return inventory.unread("projects", "appprojects")
+    users: dict[str, list[str]] = {"default": []}
+    for app in inventory.apps or ():
+        users.setdefault(app.project, []).append(app.name)
+    problems = [
+        Check(
+            "projects",
+            PROBLEM,
+            f"the project {name} does not exist in the namespace {inventory.namespace}",
+            (f"it stops {apps_named(apps)}",) if apps else (),
+        )
+        for name, apps in sorted(users.items())
+        if name not in inventory.projects
+    ]
+    return problems or [Check("projects", OK, f"found {some_of(users)}")]
+
+
+def check_apps(inventory: Inventory) -> list[Check]:
+    if unread := inventory.unread("applications", "applications", "appprojects"):
+        return unread
+    apps = inventory.apps or []
+    stopped: defaultdict[str, list[str]] = defaultdict(list)
+    for app in apps:
+        for reason in _reasons(app, inventory):
+            stopped[reason].append(app.name)
+    problems = [
+        Check("applications", PROBLEM, reason, (f"it stops {apps_named(names)}",)) for reason, names in stopped.items()
+    ]
+    summary = f"{len(apps)} found, with no fault in a spec" if apps else f"none in the namespace {inventory.namespace}"
+    return problems or [Check("applications", OK, summary)]
+
+
+def _reasons(app: Application, inventory: Inventory) -> Iterator[str]:
+    """Other than a missing project or a setting that does not parse, which have checks of their own."""
+    try:
+        _ = app.spec
+    except InvalidSpec as error:
+        yield str(error)
+    settings, project = inventory.settings, (inventory.projects or {}).get(app.project)
+    told = (*settings.errors, f"the project {app.project} does not exist")
+    yield from (reason for reason in reasons_to_keep_out(app, project, settings) if reason not in told)

@@ -1,0 +1,133 @@
+"""Whether someone has the controller's permissions, why not, and the roles that would grant them."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tiphys.engine.bindings import Account, Identity, causes
+from tiphys.engine.grants import Need, grants_for
+from tiphys.engine.needs import EVERYTHING, Requirement, by_scope, phrases, requirements, scope_of
+from tiphys.kube.errors import ApiError
+from tiphys.kube.reviews import is_allowed, own_identity, unmet
+from tiphys.model.errors import TiphysError
+from tiphys.model.objects import Json
+from tiphys.model.packed import pack
+from tiphys.service.doctor.accounts import AREA, Roster, check_account, check_subjects, read_roster
+from tiphys.service.doctor.check import NOT_CHECKED, OK, PROBLEM, Check, apps_named
+from tiphys.service.doctor.usage import Usage
+from tiphys.service.session import Session
+
+_WHY_EVERYTHING = (
+    "The Applications could not be read, so the kinds that they use are not known. This grants everything,",
+    "as Argo CD's own controller role does. Run by someone who may list them, the fix is the least that suffices.",
+)
+
+
+class Fix(NamedTuple):
+    manifests: list[Json]
+    comments: list[str]
+
+
+@dataclass(frozen=True)
+class Review:
+    identity: Identity
+    is_of_caller: bool
+    missing: list[Requirement]
+    usage: Usage
+    is_unlimited: bool  # so that kinds which are not known do not matter
+
+
+async def check_permissions(session: Session, account: Account | None, usage: Usage) -> list[Check]:
+    roster = await read_roster(session)
+    checks = await check_account(session, account) if account else []
+    unharmed = None
+    try:
+        review = await _review(session, account, usage)
+    except ApiError as error:
+        checks.append(Check(AREA, NOT_CHECKED, f"the access review was refused: {error}"))
+    else:
+        checks += _shortfalls(review, roster, session.namespace) or [_all_granted(review, roster)]
+        checks += _unknown_kinds(review)
+        unharmed = None if review.missing else review.identity.account
+    told = {detail for check in checks for detail in check.details}
+    misplaced = await check_subjects(session, roster, unharmed)
+    return checks + [check for check in misplaced if f"cause: {check.summary}" not in told]
+
+
+async def mend_permissions(session: Session, account: Account | None, usage: Usage) -> Fix:
+    review = await _review(session, account, usage)
+    comments = [check.summary for check in await check_account(session, account)] if account else []
+    if not review.missing:
+        return Fix([], comments + [check.summary for check in _unknown_kinds(review)])
+    username = review.identity.username
+    if not username:
+        raise TiphysError("the API server does not say who you are; name the account with --as")
+    needs = [entry.need for entry in review.missing]
+    if usage.places is None:
+        needs, comments = [EVERYTHING], [*comments, *_WHY_EVERYTHING]
+    elif usage.unknown_apps:
+        comments.append(f"This does not cover {apps_named(usage.unknown_apps)}, whose kinds are not known.")
+    return Fix(grants_for(username, needs, _name_for(username, needs)), comments)
+
+
+async def _review(session: Session, account: Account | None, usage: Usage) -> Review:
+    other = Identity.of_account(*account) if account else None
+    missing = await unmet(session.client, requirements(session.namespace, usage.places or {}), other)
+    is_unlimited = not missing and await is_allowed(session.client, EVERYTHING, other)
+    return Review(other or await own_identity(session.client), not other, missing, usage, is_unlimited)
+
+
+def _name_for(username: str, needs: list[Need]) -> str:
+    """From the content, so that applying one fix never changes the objects of another."""
+    return f"tiphys-{hashlib.sha256(pack([username, sorted(map(list, needs))])).hexdigest()[:10]}"
+
+
+def _shortfalls(review: Review, roster: Roster, own_namespace: str) -> list[Check]:
+    identity = review.identity
+    flags = f"--namespace {own_namespace}" + (f" --as {identity.account}" if identity.account else "")
+    return [
+        Check(
+            AREA,
+            PROBLEM,
+            f"{identity} lacks permissions {scope_of(namespace)}",
+            (*_by_purpose(entries), *_causes(identity, roster, namespace, [entry.need for entry in entries])),
+            f"tiphys doctor --print-fix {flags} prints a {_grant(namespace)} for an administrator to apply",
+        )
+        for namespace, entries in by_scope(review.missing).items()
+    ]
+
+
+def _by_purpose(missing: list[Requirement]) -> Iterator[str]:
+    for purpose in dict.fromkeys(entry.purpose for entry in missing):
+        yield from (
+            f"{purpose}: {text}" for text in phrases(entry.need for entry in missing if entry.purpose == purpose)
+        )
+
+
+def _causes(identity: Identity, roster: Roster, namespace: str, needs: list[Need]) -> list[str]:
+    if not roster.rbac or not identity.username:
+        return ["cause: not checked, since you may not list roles and bindings"]
+    return [f"cause: {cause}" for cause in causes(roster.rbac, identity, namespace, needs)]
+
+
+def _grant(namespace: str) -> str:
+    return "Role and RoleBinding" if namespace else "ClusterRole and ClusterRoleBinding"
+
+
+def _all_granted(review: Review, roster: Roster) -> Check:
+    is_complete = not any(_unknown_kinds(review))
+    summary = f"{review.identity} has all that the controller {'needs' if is_complete else 'is known to need'}"
+    others = roster.controller_accounts if review.is_of_caller and not review.identity.account else []
+    hints = (f"that is you; for the controller's account, give --as {name}" for name in others)
+    return Check(AREA, OK, summary, tuple(hints))
+
+
+def _unknown_kinds(review: Review) -> Iterator[Check]:
+    if review.is_unlimited:
+        return
+    if review.usage.places is None:
+        yield Check(AREA, NOT_CHECKED, "those for the kinds that apps use: you may not list applications")
+    elif apps := review.usage.unknown_apps:
+        summary = f"those for the kinds of {apps_named(apps)}: no status lists them, and they could not be rendered"
+        yield Check(AREA, NOT_CHECKED, summary)

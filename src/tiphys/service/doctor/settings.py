@@ -1,0 +1,64 @@
+"""argocd-cm, and the scripts in it and in the apps."""
+
+import contextlib
+from collections.abc import Iterable
+
+from tiphys.model import limits
+from tiphys.model.errors import InvalidSpec
+from tiphys.model.ignore_rule import IgnoreRule
+from tiphys.model.settings import SETTINGS_NAME, HealthScript
+from tiphys.scripts.pool import ScriptError, Scripts
+from tiphys.service.doctor.check import OK, PROBLEM, WARNING, Check, apps_named
+from tiphys.service.doctor.inventory import Inventory
+
+# In front of a Lua script, this has it compiled and not run, with its line numbers kept.
+_ONLY_COMPILE = "do return end "
+
+
+async def check_settings(inventory: Inventory, scripts: Scripts) -> list[Check]:
+    if inventory.config_maps is None:
+        return inventory.unread("settings", "configmaps")
+    if SETTINGS_NAME not in inventory.config_maps:
+        summary = f"there is no {SETTINGS_NAME} in the namespace {inventory.namespace}, so the defaults apply"
+        return [Check("settings", WARNING, summary, fix="if the installation is elsewhere, give --namespace")]
+    settings = inventory.settings
+    faults = await _lua_faults(scripts, settings.health_scripts) + await _jq_faults(scripts, settings.ignore_rules)
+    problems = [
+        *(Check("settings", PROBLEM, error, ("no app syncs until it parses",)) for error in settings.errors),
+        *(Check("settings", PROBLEM, warning, ("the default is used",)) for warning in settings.warnings),
+        *(Check("settings", PROBLEM, f"{SETTINGS_NAME}: {fault}") for fault in faults),
+    ]
+    return problems or [Check("settings", OK, f"{SETTINGS_NAME} parses")]
+
+
+async def check_expressions_of_apps(inventory: Inventory, scripts: Scripts) -> list[Check]:
+    users: dict[IgnoreRule, list[str]] = {}
+    for app in inventory.apps or ():
+        with contextlib.suppress(InvalidSpec):  # the check of the apps tells
+            for rule in app.spec.ignore_rules:
+                users.setdefault(rule, []).append(app.name)
+    return [
+        Check("applications", PROBLEM, fault, (f"it stops {apps_named(names)}",))
+        for rule, names in users.items()
+        for fault in await _jq_faults(scripts, [rule])
+    ]
+
+
+async def _lua_faults(scripts: Scripts, health_scripts: Iterable[HealthScript]) -> list[str]:
+    faults = []
+    for script in health_scripts:
+        try:
+            await scripts.run("lua", limits.SCRIPT_SECONDS, script=_ONLY_COMPILE + script.text, body={})
+        except ScriptError as error:
+            faults.append(f"{script.where} does not compile: {error}")
+    return faults
+
+
+async def _jq_faults(scripts: Scripts, rules: Iterable[IgnoreRule]) -> list[str]:
+    faults = []
+    for where, expression in ((rule.where, expression) for rule in rules for expression in rule.expressions):
+        try:
+            await scripts.run("jq", limits.SCRIPT_SECONDS, expressions=[expression], body={})
+        except ScriptError as error:
+            faults.append(f"{where}: the jq expression {expression!r} does not work: {error}")
+    return faults

@@ -1,0 +1,101 @@
+"""Which kinds the apps use: from their status, and from Git for those that the controller could not compare."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tiphys.controller.comparer import Comparer
+from tiphys.controller.permits import resources_of
+from tiphys.controller.world import Subject, World
+from tiphys.engine.needs import Places, Resource, is_deployed_here, recorded_places
+from tiphys.engine.targets import Desired
+from tiphys.host.concurrency import map_concurrently
+from tiphys.host.folders import cache_folder
+from tiphys.kube.live_state import DirectReads
+from tiphys.model.application import Application
+from tiphys.model.errors import TiphysError
+from tiphys.model.live import SYNCED
+from tiphys.model.objects import GroupKind
+from tiphys.scripts.pool import Scripts
+from tiphys.service.doctor.inventory import Inventory
+from tiphys.service.doctor.tools import is_installed
+from tiphys.service.session import Session
+from tiphys.sources.job import Job
+from tiphys.sources.remotes import Remotes
+from tiphys.sources.workspace import Command, Workspaces
+
+_RENDER_SECONDS = 30  # for all apps together
+
+
+@dataclass(frozen=True)
+class Usage:
+    places: Places | None  # None if the apps cannot be listed
+    unknown_apps: list[str] = field(default_factory=list)  # neither their status nor Git tells
+    renderers: set[str] = field(default_factory=set)
+
+
+class _WithoutInstalling(Workspaces):
+    def __init__(self) -> None:
+        super().__init__()
+        self.programs: set[str] = set()
+
+    async def run(self, command: Command, job: Job) -> str:
+        self.programs.add(command.program)
+        if not is_installed(command.program):
+            raise TiphysError(f"{command.program} is not installed yet")
+        return await super().run(command, job)
+
+
+async def find_usage(session: Session, inventory: Inventory, scripts: Scripts) -> Usage:
+    if inventory.apps is None or not session.discovery.served:
+        return Usage(None)
+    apps = list(filter(is_deployed_here, inventory.apps))
+    reads, workspaces = DirectReads(session.client, session.discovery, inventory.settings, {}), _WithoutInstalling()
+    world = World(
+        session.client, session.discovery, reads, Remotes(cache_folder()), workspaces=workspaces, scripts=scripts
+    )
+    in_doubt = [app for app in apps if _may_have_unrecorded_kinds(app)]
+    rendered = await _render(world, inventory, in_doubt)
+    places = {place for app in apps for place in recorded_places(app)}
+    places.update(place for desired in rendered.values() for place in _declared_places(desired))
+    resources = _defined_in_git(rendered.values()) | dict(resources_of(session.discovery, inventory.settings, places))
+    unknown = [app.name for app in in_doubt if app.name not in rendered and not app.resources]
+    return Usage(resources, unknown, workspaces.programs)
+
+
+def _declared_places(desired: Desired) -> set[tuple[GroupKind, str]]:
+    return {(target.key.group_kind, target.key.namespace) for target in desired.resources + desired.hooks}
+
+
+def _defined_in_git(renders: Iterable[Desired]) -> dict[Resource, Iterable[str]]:
+    """An app may bring the CRD of a kind that it uses. Until that is applied, only the CRD's name has the plural."""
+    return {
+        (kind.group, desired.definitions[kind].name.partition(".")[0]): [""]
+        for desired in renders
+        for kind, _ in _declared_places(desired)
+        if kind in desired.definitions
+    }
+
+
+def _may_have_unrecorded_kinds(app: Application) -> bool:
+    """A kind that the controller may not watch never reaches the status, nor does a hook before it runs."""
+    return app.text("status", "sync", "status") != SYNCED
+
+
+async def _render(world: World, inventory: Inventory, apps: list[Application]) -> dict[str, Desired]:
+    rendered: dict[str, Desired] = {}
+    if "enable-helm" in inventory.settings.data.get("kustomize.buildOptions", "") and not is_installed("helm"):
+        return rendered  # a kustomization would install it
+
+    async def render(app: Application) -> None:
+        comparer = Comparer(world)
+        comparer.listed_after = 0  # one listing serves every app
+        subject = Subject(app, (inventory.projects or {}).get(app.project), inventory.settings, inventory.logins)
+        if desired := (await comparer.render(subject)).desired:
+            rendered[app.name] = desired
+
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_RENDER_SECONDS):
+            await map_concurrently(render, apps, at_once=6)
+    return rendered
