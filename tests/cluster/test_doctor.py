@@ -7,6 +7,8 @@ import ssl
 
 import pytest
 
+from support.case import Case
+from support.cluster import running_cluster
 from support.manifests import CHART, automated, config, crd, deployment, resource, secret, service, with_metadata
 from support.product import run_tiphys
 from support.waiting import eventually, stays
@@ -114,6 +116,21 @@ def test_what_the_caller_cannot_read_is_not_checked(own, account):
     assert "at the cluster scope" in missing and "get, list, watch, patch on applications.argoproj.io" in missing
     assert "cause: not checked" in missing
     assert "refused" in checks(own, "--as", "default", kubeconfig=account.kubeconfig)["permissions", "not checked"]
+
+
+def test_a_missing_crd_is_a_problem_unless_it_is_that_of_application_sets(git, tmp_path):
+    def remove(plural):
+        cluster.call("DELETE", f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{plural}.argoproj.io")
+
+    (tmp_path / "cluster").mkdir()
+    with running_cluster(tmp_path / "cluster") as cluster:
+        cluster.install("argocd")
+        case = Case(cluster, git, "without-crds", "argocd", tmp_path)
+        remove("applicationsets")
+        eventually(lambda: "is optional" in checks(case)["CRDs", "ok"], "ApplicationSet is not missed")
+        remove("appprojects")
+        told = eventually(lambda: checks(case).get(("CRDs", "problem")), "AppProject is missed")
+        assert "appprojects.argoproj.io" in told and "applications" not in told
 
 
 def test_a_cluster_that_cannot_be_reached_is_a_problem(own):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import TYPE_CHECKING
 
 import click
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from tiphys.service.session import Session
 
 _COLOURS = {"ok": "green", "warning": "yellow", "not checked": "yellow", "problem": "red"}
-_STATUS_WIDTH, _AREA_WIDTH = 13, 14
+_STATUS_WIDTH, _AREA_WIDTH, _TEXT_WIDTH = 13, 14, 90
 
 
 @command()
@@ -58,13 +59,23 @@ def _print_checks(checks: list[Check], problems: int) -> None:
     from tiphys.service.doctor.check import NOT_CHECKED
 
     for check in checks:
+        lines = [*_wrapped(check.summary), *(line for detail in check.details for line in _wrapped(detail, "- "))]
+        lines += [f"fix: {printable(check.fix)}"] if check.fix else []  # in one piece, to be pasted
         status = styled(check.status.ljust(_STATUS_WIDTH), fg=_COLOURS[check.status])
-        click.echo(f"{status}{check.area.ljust(_AREA_WIDTH)}{printable(check.summary)}")
-        for line in filter(None, (*check.details, check.fix and f"fix: {check.fix}")):
-            click.echo(" " * (_STATUS_WIDTH + _AREA_WIDTH + 2) + printable(line))
+        click.echo(status + check.area.ljust(_AREA_WIDTH) + f"\n{' ' * (_STATUS_WIDTH + _AREA_WIDTH)}".join(lines))
     found = f"{problems} problem{'s' * (problems > 1)} found" if problems else "No problem found"
     unchecked = sum(check.status == NOT_CHECKED for check in checks)
     click.echo(f"\n{found}; {unchecked} not checked." if unchecked else f"\n{found}.")
+
+
+def _wrapped(text: str, bullet: str = "") -> list[str]:
+    return textwrap.wrap(
+        bullet + printable(text),
+        _TEXT_WIDTH,
+        subsequent_indent=" " * len(bullet),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def _print_fix(fix: Fix) -> int:

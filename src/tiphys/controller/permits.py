@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable
 
-from tiphys.engine.bindings import Identity
+from tiphys.engine.bindings import Identity, fix_command
 from tiphys.engine.grants import Need
 from tiphys.engine.needs import (
     TO_DEPLOY,
@@ -17,8 +17,8 @@ from tiphys.engine.needs import (
     Places,
     Requirement,
     Resource,
+    by_purpose,
     by_scope,
-    phrases,
     requirements,
     scope_of,
 )
@@ -113,15 +113,14 @@ class Permits:
             self._on_change(now - before, before - now)
 
     def _describe(self, missing: Collection[Requirement]) -> str:
-        scopes = (
-            f"Forbidden {scope_of(namespace)}: {'; '.join(phrases(entry.need for entry in entries))}."
+        sentences = [
+            f"Forbidden {scope_of(namespace)}, {text}."
             for namespace, entries in by_scope(missing).items()
-        )
-        account = self._identity.account
-        flags = f"--namespace {self._namespace}" + (f" --as {account}" if account else "")
+            for text in by_purpose(entries)
+        ]
         return (
-            f"{self._identity} lacks permissions. {' '.join(scopes)}"
-            f" `tiphys doctor --print-fix {flags}` prints the roles that grant what is forbidden; no restart is needed."
+            f"{self._identity} lacks permissions. {' '.join(sentences)} To grant what is forbidden, apply the output"
+            f" of `{fix_command(self._identity, self._namespace)}`; no restart is needed."
         )
 
 

@@ -90,6 +90,14 @@ def causes(rbac: Rbac, identity: Identity, namespace: str, missing: Sequence[Nee
     return found or list(_unbound_roles(rbac, identity, namespace, missing)) or [_shortfall(rbac, identity, namespace)]
 
 
+def fix_command(identity: Identity, namespace: str) -> str:
+    """For the installation in `namespace`. With --as, an administrator can run it too."""
+    command = f"tiphys doctor --print-fix -n {namespace}"
+    if not (account := identity.account):
+        return command
+    return f"{command} --as {account.name if account.namespace == namespace else account}"
+
+
 def describe_namesake(binding: Binding, namesake: Account, account: Account) -> str:
     return (
         f"the {binding.key} binds the ServiceAccount {account.name} in the namespace {namesake.namespace},"

@@ -90,6 +90,14 @@ def by_scope(missing: Iterable[Requirement]) -> dict[str, list[Requirement]]:
     return {namespace: scopes[namespace] for namespace in sorted(scopes, reverse=True)}
 
 
+def by_purpose(missing: Iterable[Requirement]) -> list[str]:
+    """In words, with what the controller needs most first."""
+    purposes: dict[str, list[Need]] = {TO_RUN: [], TO_DEPLOY: [], TO_EXPLAIN: []}
+    for requirement in missing:
+        purposes[requirement.purpose].append(requirement.need)
+    return [f"{purpose}: {'; '.join(phrases(needs))}" for purpose, needs in purposes.items() if needs]
+
+
 def phrases(needs: Iterable[Need]) -> list[str]:
     """Such as `list, watch on secrets, deployments.apps`, one for each set of verbs."""
     resources: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tiphys.engine.bindings import Account, Identity, causes
+from tiphys.engine.bindings import Account, Identity, causes, fix_command
 from tiphys.engine.grants import Need, grants_for
-from tiphys.engine.needs import EVERYTHING, Requirement, by_scope, phrases, requirements, scope_of
+from tiphys.engine.needs import EVERYTHING, Requirement, by_purpose, by_scope, requirements, scope_of
 from tiphys.kube.errors import ApiError
 from tiphys.kube.reviews import is_allowed, own_identity, unmet
 from tiphys.model.errors import TiphysError
@@ -85,24 +85,16 @@ def _name_for(username: str, needs: list[Need]) -> str:
 
 def _shortfalls(review: Review, roster: Roster, own_namespace: str) -> list[Check]:
     identity = review.identity
-    flags = f"--namespace {own_namespace}" + (f" --as {identity.account}" if identity.account else "")
     return [
         Check(
             AREA,
             PROBLEM,
             f"{identity} lacks permissions {scope_of(namespace)}",
-            (*_by_purpose(entries), *_causes(identity, roster, namespace, [entry.need for entry in entries])),
-            f"tiphys doctor --print-fix {flags} prints a {_grant(namespace)} for an administrator to apply",
+            (*by_purpose(entries), *_causes(identity, roster, namespace, [entry.need for entry in entries])),
+            f"apply the {_grant(namespace)} from: {fix_command(identity, own_namespace)}",
         )
         for namespace, entries in by_scope(review.missing).items()
     ]
-
-
-def _by_purpose(missing: list[Requirement]) -> Iterator[str]:
-    for purpose in dict.fromkeys(entry.purpose for entry in missing):
-        yield from (
-            f"{purpose}: {text}" for text in phrases(entry.need for entry in missing if entry.purpose == purpose)
-        )
 
 
 def _causes(identity: Identity, roster: Roster, namespace: str, needs: list[Need]) -> list[str]:
