@@ -41,6 +41,7 @@ def test_a_hard_refresh_renders_again_and_a_normal_one_does_not(case):
     template = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {key: x{{ randAlphaNum 16 }}}\n"
     case.repo.commit({"app/Chart.yaml": CHART, "app/templates/a.yaml": template})
     app = case.create()
+    app.annotate("tiphys.io/freeze-random", "false")
     app.sync()
     case.repo.commit({"README.md": "unrelated"})
     app.refresh()
@@ -109,6 +110,7 @@ def test_a_prune_that_is_refused_by_an_option_does_not_loop(case):
     revision = case.commit(config("a"))
     app.refresh()
     assert app.finished()["syncResult"]["revision"] == revision
+    assert app.condition("RootCauseWarning").startswith("NeedsPrune")
     version = app.read("metadata.resourceVersion")
     stays(lambda: app.read("metadata.resourceVersion") == version, "no further sync starts")
 

@@ -104,6 +104,7 @@ def output_option(*forms: str) -> Decorator:
 
 
 app_argument = click.argument("name", metavar="APP", shell_complete=_complete_app)
+optional_app_argument = click.argument("name", metavar="[APP]", required=False, shell_complete=_complete_app)
 apps_argument = click.argument("names", metavar="[APP]...", nargs=-1, shell_complete=_complete_app)
 health_scripts_option = click.option(
     "--health-scripts",

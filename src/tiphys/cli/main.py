@@ -6,9 +6,9 @@ import sys
 
 import click
 
-from tiphys.cli import app_change, app_read, app_sync, doctor, health, migrate, run
+from tiphys.cli import app_change, app_read, app_sync, doctor, health, migrate, run, why
 from tiphys.cli.command import ReaderLeft
-from tiphys.cli.text import printable
+from tiphys.cli.text import print_error
 from tiphys.model.errors import TiphysError
 
 # The exit codes of the argocd client.
@@ -42,9 +42,9 @@ def completion(shell: str) -> None:
     click.echo(script(tiphys, {}, "tiphys", "_TIPHYS_COMPLETE").source())
 
 
-for command in (*run.COMMANDS, doctor.doctor, health.health, migrate.migrate):
+for command in (*run.COMMANDS, why.why, doctor.doctor, health.health, migrate.migrate):
     tiphys.add_command(command)
-for command in (*app_read.COMMANDS, *app_change.COMMANDS, *app_sync.COMMANDS):
+for command in (*app_read.COMMANDS, *app_change.COMMANDS, *app_sync.COMMANDS, why.logbook):
     app.add_command(command)
 
 
@@ -58,7 +58,7 @@ def main() -> None:
         error.show()
         code = USAGE_ERROR
     except TiphysError as error:
-        click.echo(f"{click.style('Error:', fg='red')} {printable(str(error), lines=True)}", err=True)
+        print_error(error)
         code = ERROR
     except (click.Abort, KeyboardInterrupt):
         code = INTERRUPTED

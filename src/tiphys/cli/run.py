@@ -62,18 +62,31 @@ def serve(
 @click.option("--revision", help="The branch, tag or commit of --repo.  [default: HEAD]")
 @click.option("--check", is_flag=True, help="Exit as soon as everything is Synced and Healthy; non-zero if it is not.")
 @click.option("--timeout", type=click.IntRange(1), default=180, show_default=True, help="Seconds that --check waits.")
-def sandbox(repo: str | None, path: str | None, revision: str | None, check: bool, timeout: int) -> None:
+@click.option(
+    "--break",
+    "breakage",
+    type=click.Choice(["image", "crash", "capacity", "immutable", "syntax", "hook", "hotfix"]),
+    help="Then stage this failure, and show what `tiphys why` says. With --check, exit after that.",
+)
+def sandbox(
+    repo: str | None, path: str | None, revision: str | None, check: bool, timeout: int, breakage: str | None
+) -> None:
     """Start a local control plane with a simulated node, and deploy to it."""
     if (path or revision) and not repo:
         raise click.UsageError("--path and --revision need --repo")
+    if breakage and repo:
+        raise click.UsageError("--break works only on the example, not with --repo")
     from tiphys.cli.sandbox_view import SandboxView
     from tiphys.host.concurrency import run, until_signalled
+    from tiphys.sandbox.breakages import BREAKAGES
     from tiphys.sandbox.first_apps import OwnSource
     from tiphys.sandbox.sandbox import run_sandbox
 
     _log_to_stderr("error")
     source = OwnSource(repo, path or ".", revision or "HEAD") if repo else None
-    passed = run(until_signalled(run_sandbox(source, SandboxView(), timeout if check else None)))
+    passed = run(
+        until_signalled(run_sandbox(source, SandboxView(), timeout if check else None, BREAKAGES.get(breakage or "")))
+    )
     if check and not passed:
         raise click.Abort
 

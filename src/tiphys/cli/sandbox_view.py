@@ -11,10 +11,13 @@ import click
 
 from tiphys.cli.text import print_table, printable, status_word, styled
 from tiphys.cli.waiting import describe_trouble
+from tiphys.cli.why_view import print_explanation
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.source import short_revisions
+from tiphys.sandbox.breakages import Breakage
 from tiphys.sandbox.sandbox import Places
+from tiphys.service.explaining import Explanation
 
 
 class SandboxView:
@@ -64,6 +67,14 @@ class SandboxView:
             click.echo(f"  tiphys app resources {apps[0].name}")
         removed = "the cluster and the example repository" if self._places.example else "the cluster"
         click.echo(f"\nGit is polled every {self._places.poll}. Ctrl-C stops the sandbox, and deletes {removed}.\n")
+
+    def broken(self, breakage: Breakage, explanation: Explanation, *, stays: bool) -> None:
+        click.echo(f"\nNow it is broken on purpose: {breakage.story.lower()}.\n")
+        click.echo(styled(f"$ tiphys why {breakage.app}", bold=True))
+        print_explanation(explanation)
+        if stays:
+            click.echo("\nPaste the export and cd lines above into another terminal, and run that yourself.")
+            click.echo("`git revert HEAD` undoes the commit. " * bool(breakage.edits) + "Ctrl-C stops the sandbox.\n")
 
     def failure(self, apps: list[Application], waited: int | None) -> Exception:
         heading = f"not Synced and Healthy within {waited} s:" if waited else "it cannot become Synced and Healthy:"

@@ -40,6 +40,10 @@ def remark(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
+def print_error(error: Exception) -> None:
+    click.echo(f"{click.style('Error:', fg='red')} {printable(str(error), lines=True)}", err=True)
+
+
 def confirm(question: str) -> bool:
     # The event loop would hold back Ctrl-C until the question is answered.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -11,6 +11,7 @@ from tiphys.engine.comparison import Comparison, Live, ResourceState, resource_s
 from tiphys.engine.managed_namespace import NAMESPACE_KIND, namespace_differs, namespace_key
 from tiphys.engine.support import reasons_to_keep_out, unsupported_in_use
 from tiphys.engine.targets import Condition, Desired, Stamp, Target, prepare
+from tiphys.engine.unstable import frozen, with_unstable_fields
 from tiphys.kube.errors import KindUnavailable, Unreachable
 from tiphys.kube.live_state import Wanted
 from tiphys.kube.writes import Writer
@@ -19,10 +20,11 @@ from tiphys.model.errors import InvalidSpec, RepositoryUnavailable, TiphysError
 from tiphys.model.manifest import Origin
 from tiphys.model.objects import CRD, ApiKind, ResourceKey, dig
 from tiphys.model.source import SourceList
-from tiphys.sources.field_places import place_of_field
+from tiphys.sources.field_places import Places, place_of_field
 from tiphys.sources.remotes import Resolver
 from tiphys.sources.render import Rendered
 from tiphys.sources.renderer import Order, Renderer
+from tiphys.sources.snapshot import Snapshot
 
 _DISCOVERY_SECONDS = 2  # between two looks for a kind that is not served
 
@@ -55,7 +57,9 @@ class Comparer:
             live = await self.view(subject, desired)
         except KindUnavailable as error:
             return comparison.with_error("ComparisonError", str(error))
-        comparison = replace(comparison, live=live, notes=tuple(self._health.failures))
+        if desired and desired.unstable and subject.safeguards.freeze_random:
+            desired = frozen(desired, live)
+        comparison = replace(comparison, desired=desired, live=live, notes=tuple(self._health.failures))
         try:
             verdicts = await self.verdicts.compare(desired.resources, live, subject.ignore_rules) if desired else {}
         except InvalidSpec as error:
@@ -89,14 +93,18 @@ class Comparer:
             failed = comparison.with_error(
                 "InvalidSpecError" if isinstance(error, InvalidSpec) else "ComparisonError", str(error)
             )
-            return replace(failed, git_is_down=isinstance(error, RepositoryUnavailable))
+            return replace(failed, git_is_down=isinstance(error, RepositoryUnavailable), failure=error)
         warnings = [resolver.remote(reference).warning_about(reference.revision) for reference in order.references]
         ambiguous = tuple(Condition("AmbiguousRevisionWarning", warning) for warning in warnings if warning)
         if not subject.app.is_syncing:
             self._world.remotes.keep_only(subject.app.name, resolver.used)
         types = tuple(part.source_type for part in rendered)
         return replace(
-            comparison, source_types=types, desired=desired, conditions=desired.conditions + unsupported + ambiguous
+            comparison,
+            source_types=types,
+            desired=desired,
+            conditions=desired.conditions + unsupported + ambiguous,
+            fingerprint="".join(part.fingerprint for part in rendered),
         )
 
     async def view(self, subject: Subject, desired: Desired | None) -> Live:
@@ -122,6 +130,14 @@ class Comparer:
             self._places[target.origin, field] = place_of_field(field, target.origin, files)
         return self._places[target.origin, field]
 
+    def places(self) -> Places:
+        return Places(file for part in self._rendered for file in part.files)
+
+    async def snapshots(self, subject: Subject, revisions: tuple[str, ...]) -> list[Snapshot]:
+        """Of each source."""
+        resolved = await self.renderer.resolve(self._order(subject, None, revisions), self._resolver(subject, 0))
+        return [found.snapshot for found in resolved]
+
     def _resolver(self, subject: Subject, listed_after: float) -> Resolver:
         return Resolver(self._world.remotes, subject.logins, subject.app.name, subject.app.project, listed_after)
 
@@ -145,6 +161,11 @@ class Comparer:
                 return desired
         manifests = (manifest for part in rendered for manifest in part.manifests)
         desired = prepare(manifests, mark, settings, discovery.is_namespaced)
+        if any(part.again is not None for part in rendered):
+            again = (
+                manifest for part in rendered for manifest in (part.manifests if part.again is None else part.again)
+            )
+            desired = with_unstable_fields(desired, prepare(again, mark, settings, discovery.is_namespaced))
         self._prepared = [(inputs, desired), *self._prepared[: 1 if app.is_syncing else 0]]
         return desired
 

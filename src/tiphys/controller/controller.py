@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Collection
 from pathlib import Path
 
 from tiphys.controller.events import Events
+from tiphys.controller.headlines import Headlines
 from tiphys.controller.installation import Installation, is_forbidden
 from tiphys.controller.permits import Permits, resources_of
 from tiphys.controller.poller import Poller
@@ -54,7 +55,10 @@ class Controller:
         self._discovery = Discovery(client)
         self._cache = ClusterCache(client, self._discovery, self._tasks, self._wake_if_known)
         self._world = World(client, self._discovery, self._cache, self._remotes, health_scripts)
-        self._around = Surroundings(self._world, self._cache, self.installation, Events(client), asyncio.Event())
+        self._headlines = Headlines(self._wake_if_known)
+        self._around = Surroundings(
+            self._world, self._cache, self.installation, Events(client), self._headlines, asyncio.Event()
+        )
         self._reconcilers: dict[str, Reconciler] = {}
         self._deleted: dict[str, Application] = {}
         self._asked_at: dict[str, float] = {}  # when each app last gave us reason to list its refs anew
@@ -81,6 +85,7 @@ class Controller:
             for service in (self._scheduler, self.installation, self._poller, self._around.events, self._definitions):
                 self._tasks.create_task(service.run())
             self._tasks.create_task(self.permits.run())
+            self._tasks.create_task(self._headlines.run())
             self._tasks.create_task(self._follow_kinds())
             await self._sweep_now_and_then()
 
@@ -144,6 +149,7 @@ class Controller:
             self._around.events.emit(app, "ResourceDeleted", "The application was deleted")
         del self._deleted[app.name]
         self._cache.forget(app.name)
+        self._headlines.forget(app.name)
         self._remotes.keep_only(app.name, set())
         if not self.installation.app(app.name):
             self._asked_at.pop(app.name, None)

@@ -16,6 +16,7 @@ from tiphys.engine.teardown import HOOK_STAGES, OUR_FINALIZERS, Teardown, next_h
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.errors import ApiError, Conflict, KindUnavailable
 from tiphys.model.errors import InvalidSpec
+from tiphys.model.finding import HEADLINE
 from tiphys.model.live import LiveObject
 from tiphys.model.objects import Json
 
@@ -85,6 +86,8 @@ class Deleter:
     def _conditions(self, problem: str) -> Json:
         conditions = [Condition("DeletionError", problem)] if problem else []
         return {
-            "conditions": with_conditions(self.record.app, conditions, time.time(), replacing=("DeletionError",))
+            "conditions": with_conditions(
+                self.record.app, conditions, time.time(), replacing=("DeletionError", HEADLINE)
+            )
             or None
         }

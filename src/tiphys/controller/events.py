@@ -9,6 +9,7 @@ from tiphys.kube.client import Client
 from tiphys.kube.discovery import EVENTS
 from tiphys.model.application import API_VERSION, Application
 from tiphys.model.errors import TiphysError
+from tiphys.model.finding import HEADLINE
 from tiphys.model.limits import shorten
 from tiphys.model.masking import mask_text
 from tiphys.model.objects import Json, dig
@@ -67,6 +68,9 @@ class Events:
         for row in after.conditions:
             if (row["type"], row["message"]) not in known and row["type"].endswith("Error"):
                 self.emit(after, row["type"], row["message"], warning=True)
+            elif (row["type"], row["message"]) not in known and row["type"] == HEADLINE:
+                code, _, summary = row["message"].partition(": ")
+                self.emit(after, code, summary, warning=True)
 
     async def run(self) -> None:
         while True:

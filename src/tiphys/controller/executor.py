@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import assert_never
 
 from tiphys.controller.comparer import Comparer
+from tiphys.controller.task_writer import TaskWriter
 from tiphys.controller.world import Subject, World
 from tiphys.engine import hooks
 from tiphys.engine.actions import Action, Apply, Check, Prune, Release, Remove, StartHook
 from tiphys.engine.comparison import Comparison
-from tiphys.engine.ignore import Ignored
-from tiphys.engine.plan import Plan, Role, Task
+from tiphys.engine.plan import Plan, Task
 from tiphys.engine.progress import APPLIED, PRUNED, REFUSED, Result
 from tiphys.engine.targets import Target
 from tiphys.host.concurrency import map_concurrently
@@ -20,7 +20,7 @@ from tiphys.kube.errors import AlreadyExists, ApiError, Conflict
 from tiphys.kube.writes import Writer, Written
 from tiphys.model.directives import HOOK_FINALIZER
 from tiphys.model.live import LiveObject
-from tiphys.model.objects import CRD, NAMESPACE, Json
+from tiphys.model.objects import CRD, Json
 from tiphys.model.operation import FAILED, RUNNING, SUCCEEDED
 
 _PROPAGATIONS = {"background": "Background", "orphan": "Orphan"}
@@ -35,6 +35,7 @@ class Executor:
         self.results: list[Result] = []  # kept here, so that an error in one action does not lose those of the others
         self._world, self._cache, self._comparer, self._subject = world, cache, comparer, subject
         self._writer = Writer(world.client, world.discovery)
+        self._tasks = TaskWriter(world, comparer.verdicts, subject)
 
     async def run(self, actions: Sequence[Action]) -> None:
         writes = [action.task for action in actions if isinstance(action, Apply | StartHook)]
@@ -135,7 +136,7 @@ class Executor:
 
     async def _apply(self, task: Task, live: LiveObject | None) -> Result | None:
         assert task.target
-        written = await self._write(task, live, self._writer_for(task))
+        written = await self._tasks.write(task, live)
         if not written:
             assert live
             await self.delete(live, "Background")
@@ -145,42 +146,12 @@ class Executor:
         return Result.of(task, APPLIED, RUNNING, self._describe(task, "configured" if live else "created", written))
 
     async def _check(self, task: Task, live: LiveObject | None) -> Result:
-        assert task.target
-        writer = replace(self._writer_for(task), dry_run=True)
         if task.kind not in self._world.discovery.served:
             return Result.of(
                 task, APPLIED, SUCCEEDED, f"not checked: the cluster does not serve {task.kind} yet (dry run)"
             )
-        if task.role is Role.HOOK and hooks.is_recreated(task):
-            verb, written = "created", await _check_create(writer, task.target.body)
-        else:
-            written = await self._write(task, live, writer)
-            verb = "created" if not live else "configured" if written else "replaced"
+        verb, written = await self._tasks.check(task, live)
         return Result.of(task, APPLIED, SUCCEEDED, self._describe(task, f"{verb} (dry run)", written))
-
-    async def _write(self, task: Task, found: LiveObject | None, writer: Writer) -> Written | None:
-        """None if the object must be deleted first. By then the server has accepted the one that will follow it."""
-        assert task.target
-        desired, replaces = task.target.body, task.options.enabled("Replace")
-        if not found:
-            return await writer.apply(desired, None)
-        live = found.body
-        if task.options.enabled("RespectIgnoreDifferences"):
-            ignored = Ignored.for_resource(task.key, self._subject.ignore_rules)
-            desired = (await self._comparer.verdicts.with_selections(ignored, desired, live)).kept_as_live(
-                desired, live
-            )
-        # Deleting a namespace or a CRD would take everything in it along.
-        forces = task.options.enabled("Force") and task.key.group_kind not in (NAMESPACE, CRD)
-        if not (forces and replaces):
-            try:
-                return await (writer.replace if replaces else writer.apply)(desired, live)
-            except ApiError as error:
-                # A binding holds no state, and Argo CD too makes it anew for another role.
-                if error.status != 422 or not (forces or "cannot change roleRef" in str(error)):
-                    raise
-        await _check_create(replace(writer, dry_run=True), task.target.body)
-        return None
 
     async def _start_hook(self, task: Task, live: LiveObject | None) -> Result:
         assert task.target
@@ -190,16 +161,13 @@ class Executor:
             )
         if hooks.is_recreated(task):
             return Result.of(task, APPLIED, RUNNING, "created")  # by us, just before a crash
-        self._cache.note((await self._writer_for(task).apply(_held(task.target.body), live.body)).body)
+        self._cache.note((await self._tasks.writer_for(task).apply(_held(task.target.body), live.body)).body)
         return Result.of(task, APPLIED, RUNNING, "reused; the delete policy BeforeHookCreation would run it anew")
 
     async def _prune(self, task: Task, live: LiveObject) -> Result:
         if not live.deleting_since:
             await self.delete(live, _PROPAGATIONS.get(task.options.value("PrunePropagationPolicy"), "Foreground"))
         return Result.of(task, PRUNED, SUCCEEDED, "pruned")
-
-    def _writer_for(self, task: Task) -> Writer:
-        return replace(self._writer, records=not task.options.enabled("ServerSideApply"))
 
     def _describe(self, task: Task, verb: str, written: Written | None) -> str:
         assert task.target
@@ -214,16 +182,6 @@ class Executor:
             self._cache.note(after)
         else:
             self._cache.note_gone(before)
-
-
-async def _check_create(dry_runs: Writer, body: Json) -> Written | None:
-    try:
-        return await dry_runs.create(body)
-    except ApiError as error:
-        # These clash with the very object that is about to make room.
-        if isinstance(error, AlreadyExists) or "already allocated" in str(error) or "exceeded quota" in str(error):
-            return None
-        raise
 
 
 def _held(hook: Json) -> Json:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
+from tiphys.controller.chronicle import Chronicle
 from tiphys.controller.comparer import Comparer
 from tiphys.controller.executor import Executor
 from tiphys.controller.record import Record
@@ -19,7 +20,7 @@ from tiphys.kube.errors import ApiError, Conflict, KindUnavailable
 from tiphys.model.errors import InvalidSpec, TiphysError
 from tiphys.model.fields import Fields
 from tiphys.model.objects import Json, dig
-from tiphys.model.operation import ERROR, RUNNING, TERMINATING, Operation
+from tiphys.model.operation import ERROR, RUNNING, SUCCEEDED, TERMINATING, Operation
 from tiphys.model.source import SourceList, revisions_in, sources_in
 from tiphys.model.times import parse_time
 
@@ -32,6 +33,7 @@ class OperationRunner:
     subject: Subject
     comparer: Comparer
     executor: Executor
+    chronicle: Chronicle
     save: Callable[[Json], Awaitable[None]]  # writes an operationState, along with the rest of the status
     state: Json = field(default_factory=dict)  # where the operation stands; the caller saves the last one
     wake_at: float | None = None
@@ -52,7 +54,7 @@ class OperationRunner:
         try:
             await self._run(Operation.parse(self.state.get("operation") or {}))
         except InvalidSpec as error:
-            self._end(states.progress_of(self.state).saying(str(error), ERROR))
+            await self._end(states.progress_of(self.state).saying(str(error), ERROR))
         return None
 
     async def _run(self, operation: Operation) -> None:
@@ -61,7 +63,7 @@ class OperationRunner:
         while idle_steps < _MOST_IDLE_STEPS:
             comparison = await self._compare(operation)
             if comparison.errors:
-                return self._halt(comparison, progress)
+                return await self._halt(comparison, progress)
             assert comparison.live is not None
             run = Run(operation, parse_time(self.state.get("startedAt")), frozenset(key for key, _ in progress.results))
             plan = make_plan(comparison, self.subject.app.spec, run)
@@ -69,6 +71,8 @@ class OperationRunner:
                 await self.save(self.state)
                 plan = replace(plan, refusals=plan.refusals + await self.executor.find_malformed(plan, comparison))
             taken = step(plan, comparison.live, progress, time.time())
+            started_at = str(self.state.get("startedAt"))
+            await self.chronicle.record_failed_hooks(self.subject, comparison, started_at, progress, taken.progress)
             if taken.progress.phase != RUNNING:
                 return await self._finish(taken)
             self.state = states.with_progress(self.state, taken.progress)
@@ -77,6 +81,7 @@ class OperationRunner:
                 return None
             if taken.must_save_first or not self._is_on_record():
                 await self.save(self.state)
+            await self.chronicle.record_overwrites(comparison, operation, started_at, taken.actions)
             self.record.check()
             progress = await self._act(taken)
             idle_steps = idle_steps + 1 if progress is taken.progress else 0
@@ -117,14 +122,14 @@ class OperationRunner:
         paths = (("phase",), ("startedAt",), ("finishedAt",), ("syncResult", "revision"), ("syncResult", "revisions"))
         return all(dig(saved, *path) == dig(self.state, *path) for path in paths)
 
-    def _halt(self, comparison: Comparison, progress: Progress) -> None:
+    async def _halt(self, comparison: Comparison, progress: Progress) -> None:
         message = "; ".join(comparison.errors)
         is_outage = comparison.git_is_down or (comparison.desired is not None and comparison.live is None)
         if progress.results and is_outage:
             # Half a sync is better carried on than started over, hooks and all.
             self.state = states.with_progress(self.state, progress.saying(f"waiting: {message}"))
         else:
-            self._end(progress.saying(message, ERROR))
+            await self._end(progress.saying(message, ERROR))
 
     async def _terminate(self) -> None:
         self.state = self.state | {"phase": TERMINATING}
@@ -146,8 +151,10 @@ class OperationRunner:
             except ApiError as error:
                 message = f"{last.progress.message}; a hook was not deleted: {error}"
                 last = Step(last.progress.saying(message, last.progress.phase))
-        self._end(last.progress)
+        await self._end(last.progress)
 
-    def _end(self, progress: Progress) -> None:
+    async def _end(self, progress: Progress) -> None:
         self.state = states.ended(self.state, progress, time.time())
         self.wake_at = states.retry_at(self.state)
+        if progress.phase != SUCCEEDED and not dig(self.state, "operation", "sync", "dryRun"):
+            await self.chronicle.record_failure(self.record.app, self.state)

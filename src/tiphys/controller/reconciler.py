@@ -3,19 +3,23 @@
 import asyncio
 import contextlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tiphys.controller.chronicle import Chronicle
 from tiphys.controller.comparer import Comparer
 from tiphys.controller.deletion import Deleter
 from tiphys.controller.events import Events
 from tiphys.controller.executor import Executor
+from tiphys.controller.headlines import Headlines
 from tiphys.controller.installation import Installation
+from tiphys.controller.investigator import Investigator
 from tiphys.controller.operations import OperationRunner
 from tiphys.controller.record import Overtaken, Record
 from tiphys.controller.world import Subject, World
 from tiphys.engine import operation_state as states
-from tiphys.engine.auto_sync import Decision, Fights, after_heal, decide_auto_sync
+from tiphys.engine.auto_sync import Decision, after_heal, decide_auto_sync
 from tiphys.engine.comparison import Comparison
+from tiphys.engine.explain import explain
 from tiphys.engine.status import status_of, with_conditions
 from tiphys.engine.targets import Condition
 from tiphys.engine.teardown import hook_finalizers
@@ -26,6 +30,7 @@ from tiphys.kube.errors import Conflict, Unreachable
 from tiphys.model.application import GENERATE_PATHS, REFRESH, Application
 from tiphys.model.directives import HOOK_FINALIZER
 from tiphys.model.errors import TiphysError
+from tiphys.model.finding import HEADLINE, Finding
 from tiphys.model.live import OUT_OF_SYNC, UNKNOWN
 from tiphys.model.objects import Json
 from tiphys.model.source import revisions_in
@@ -41,6 +46,7 @@ class Surroundings:
     cache: ClusterCache
     installation: Installation
     events: Events
+    headlines: Headlines
     swept: asyncio.Event  # set once strays of every kind have been looked for
 
 
@@ -50,7 +56,7 @@ class Reconciler:
         self.polled = False  # the next run records its time, even if nothing has changed
         self.needs_discovery = False
         self._around = surroundings
-        self._fights: Fights = {}
+        self._chronicle = Chronicle(surroundings.world, self.comparer, surroundings.events)
         self._troubled_since: float | None = None
 
     def subject(self, app: Application) -> Subject:
@@ -79,7 +85,9 @@ class Reconciler:
         await self._take_refresh(record.app)
         comparison = await self.comparer.compare(self.subject(record.app))
         is_untouched = await self._is_untouched_since_last_sync(record.app, comparison)
-        decision = decide_auto_sync(record.app, comparison, self._fights, time.time(), is_untouched=is_untouched)
+        decision = decide_auto_sync(
+            record.app, comparison, self._chronicle.fights, time.time(), is_untouched=is_untouched
+        )
         if decision.operation or record.app.is_syncing:
             return await self._sync(record, comparison, decision)
         await self._save(record, comparison, decision.conditions)
@@ -103,10 +111,10 @@ class Reconciler:
             await self._save(record, comparison, state=state)
 
         subject = self.subject(record.app)
-        runner = OperationRunner(record, subject, self.comparer, self._executor(record.app), save)
+        runner = OperationRunner(record, subject, self.comparer, self._executor(record.app), self._chronicle, save)
         await runner.advance(decision.operation)
         if decision.healed:
-            self._fights = after_heal(self._fights, decision.healed, time.time())
+            self._chronicle.fights = after_heal(self._chronicle.fights, decision.healed, time.time())
         # The same write that ends a sync shows its effect, so no reader sees Succeeded beside a stale status.
         synced = Application(record.app.body | {"status": record.app.status | {"operationState": runner.state}})
         await self._save(record, await self.comparer.compare(self.subject(synced)), state=runner.state)
@@ -114,10 +122,16 @@ class Reconciler:
 
     async def _delete(self, record: Record) -> float | None:
         app, executor = record.app, self._executor(record.app)
+        self._around.headlines.forget(app.name)
         await self._around.world.discovery.refresh(after=0)
         if not states.has_ended(app.operation_state):
             runner = OperationRunner(
-                record, self.subject(app), self.comparer, executor, lambda state: record.save({"operationState": state})
+                record,
+                self.subject(app),
+                self.comparer,
+                executor,
+                self._chronicle,
+                lambda state: record.save({"operationState": state}),
             )
             await runner.advance()
             await record.save({"operationState": runner.state}, {("operation",): None})
@@ -139,7 +153,9 @@ class Reconciler:
         self, record: Record, comparison: Comparison, conditions: tuple[Condition, ...] = (), state: Json | None = None
     ) -> None:
         app, now = record.app, time.time()
-        status, others = status_of(app, comparison, conditions, now), Edits()
+        outlook = Application(app.body | {"status": app.status | {"operationState": state}}) if state else app
+        headline = self._around.headlines.conditions_for(outlook, comparison, lambda: self._explain(comparison))
+        status, others = status_of(app, comparison, (*headline, *conditions), now), Edits()
         if state is not None:
             status["operationState"] = state
             if not states.has_ended(state):
@@ -160,6 +176,16 @@ class Reconciler:
         self.needs_discovery = bool(comparison.unserved or comparison.errors) or "Helm" in comparison.source_types
         await record.save(status, others, refreshed=True)
 
+    async def _explain(self, comparison: Comparison) -> list[Finding]:
+        if not (app := self._around.installation.app(comparison.app.name)):
+            return []
+        # Our own conditions would only be an echo.
+        app = Application(app.body | {"status": app.status | {"conditions": None}})
+        investigator = Investigator(
+            self._around.world, self.comparer, self.subject(app), replace(comparison, app=app), is_kept=True
+        )
+        return await investigator.run(explain)
+
     async def _report_trouble(self, record: Record, error: Exception) -> None:
         """A status that cannot be checked must not stay green."""
         now = time.time()
@@ -172,7 +198,9 @@ class Reconciler:
             if isinstance(error, TiphysError)
             else f"a fault in Tiphys ({type(error).__name__}); its log has the details"
         )
-        conditions = with_conditions(app, [Condition("ComparisonError", message)], now, replacing=("ComparisonError",))
+        conditions = with_conditions(
+            app, [Condition("ComparisonError", message)], now, replacing=("ComparisonError", HEADLINE)
+        )
         unknown = {part: app.section("status", part) | {"status": UNKNOWN} for part in ("sync", "health")}
         with contextlib.suppress(TiphysError, Overtaken):
             await record.save(unknown | {"conditions": conditions})

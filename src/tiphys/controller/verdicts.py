@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tiphys.engine.compare import LocalDifference, compare_locally, conclude
+from tiphys.engine.compare import LocalDifference, compare_locally, conclude, rewritten
 from tiphys.engine.comparison import Live, Verdict
 from tiphys.engine.ignore import Ignored, Steps
 from tiphys.engine.normal_form import declarable
@@ -99,7 +99,7 @@ class Verdicts:
                 found = await self._live_state.reload(found.kind, found.key) or found
             except ApiError as refusal:  # which may pass, so it is not remembered
                 verdict = _verdict(desired, live, local, None, ignored)
-                return replace(verdict, malformed=str(refusal) if refusal.is_malformed else "")
+                return replace(verdict, malformed=str(refusal) if refusal.is_malformed else "", refusal=str(refusal))
             else:
                 if predicted and ignored.expressions:
                     ignored = replace(ignored, in_predicted=await self._select(ignored, predicted.body))
@@ -134,7 +134,9 @@ class Verdicts:
 def _verdict(desired: Json, live: Json, local: LocalDifference, predicted: Written | None, ignored: Ignored) -> Verdict:
     hides_a_change = bool(ignored) and compare_locally(desired, live, Ignored()).declared != local.declared
     changes = conclude(local, live, predicted.body if predicted else None, ignored)
-    return Verdict(changes, hides_a_change, predicted.unknown_fields if predicted else ())
+    if not predicted:
+        return Verdict(changes, hides_a_change)
+    return Verdict(changes, hides_a_change, predicted.unknown_fields, rewritten=rewritten(local, live, changes))
 
 
 def _hash(body: Json) -> int:

@@ -9,6 +9,7 @@ from tiphys.model.application import Application
 from tiphys.model.ignore_rule import IgnoreRule
 from tiphys.model.logins import Logins
 from tiphys.model.objects import Json
+from tiphys.model.safeguards import Safeguards
 from tiphys.model.settings import HealthScript, Settings
 from tiphys.scripts.pool import Scripts
 from tiphys.sources.job import Capabilities, Request
@@ -45,6 +46,10 @@ class Subject:
     @property
     def ignore_rules(self) -> tuple[IgnoreRule, ...]:
         return self.app.spec.ignore_rules + self.settings.ignore_rules
+
+    @property
+    def safeguards(self) -> Safeguards:
+        return Safeguards.of(self.settings.data, self.app.annotations)
 
     @property
     def request(self) -> Request:

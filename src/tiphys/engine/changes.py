@@ -1,27 +1,39 @@
 """One difference between Git and the cluster."""
 
-from enum import Enum
+import re
 from typing import Any, NamedTuple
 
 from tiphys.model.limits import shorten
 from tiphys.model.masking import MASK, holds_secret_value
 from tiphys.model.packed import pack
+from tiphys.model.paths import ABSENT, Absent, Item, Path, field_name
+
+__all__ = ["ABSENT", "Absent", "Change", "Edit", "Item", "Path", "show"]
+
+# The field managers of tools that people use by hand.
+_HAND_TOOLS = re.compile(
+    r"kubectl|k9s|oc$|helm$|curl|lens|freelens|node-fetch|headlamp|dashboard|mozilla|rancher$|argocd$|argocd-server",
+    re.IGNORECASE,
+)
+_CONTROLLERS = re.compile(r"operator|controller|manager|injector|reloader|scaler|keda|agent|webhook|pilot|k3s")
 
 
-class Absent(Enum):
-    ABSENT = "absent"
+class Edit(NamedTuple):
+    """A write by someone else, as managedFields has it."""
 
+    manager: str
+    time: str = ""  # a write through the scale subresource has none
+    operation: str = "Update"
+    subresource: str = ""
 
-ABSENT = Absent.ABSENT
+    @property
+    def is_by_hand(self) -> bool:
+        return _HAND_TOOLS.match(self.manager) is not None and "controller" not in self.manager
 
-
-class Item(NamedTuple):
-    """A list item in a path: its index, or its keys."""
-
-    label: str
-
-
-Path = tuple[str | Item, ...]
+    @property
+    def is_by_controller(self) -> bool:
+        """A manager that we know nothing of is neither this nor a hand."""
+        return not self.is_by_hand and (self.operation == "Apply" or _CONTROLLERS.search(self.manager) is not None)
 
 
 class Change(NamedTuple):
@@ -29,10 +41,11 @@ class Change(NamedTuple):
     live: Any
     desired: Any
     manager: str = ""  # who wrote the live value, if not we
+    edit: Edit | None = None  # that write, unless we own the value too
 
     @property
     def field(self) -> str:
-        return "".join(f"[{step.label}]" if isinstance(step, Item) else f".{step}" for step in self.path)[1:]
+        return field_name(self.path)
 
     def masked(self) -> "Change":
         """For a change to a Secret."""
@@ -43,10 +56,10 @@ class Change(NamedTuple):
 
     def __str__(self) -> str:
         writer = f" (written by {self.manager})" if self.manager else ""
-        return f"{self.field.removeprefix('spec.')}: live {_show(self.live)}, desired {_show(self.desired)}{writer}"
+        return f"{self.field.removeprefix('spec.')}: live {show(self.live)}, desired {show(self.desired)}{writer}"
 
 
-def _show(value: Any) -> str:
+def show(value: Any, most: int = 60) -> str:
     if value is ABSENT:
         return "absent"
-    return MASK if value == MASK else shorten(pack(value).decode(), 60)
+    return MASK if value == MASK else shorten(pack(value).decode(), most)

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tiphys.engine.changes import Change
+from tiphys.engine.changes import ABSENT, Change, Path
 from tiphys.engine.diff import Differences, departed, field_set
 from tiphys.engine.ignore import Ignored
 from tiphys.engine.last_applied import last_applied
 from tiphys.engine.normal_form import declarable
 from tiphys.engine.ownership import Owners, entries_of, is_applied_by_us, is_written_by_us, union
+from tiphys.engine.respelling import is_respelling
 from tiphys.model.masking import is_secret
 from tiphys.model.objects import Json
 
@@ -49,7 +50,7 @@ def compare_locally(desired: Json, live: Json, ignored: Ignored) -> LocalDiffere
 
 def conclude(local: LocalDifference, live: Json, predicted: Json | None, ignored: Ignored) -> tuple[Change, ...]:
     """The changes that a sync would make. `predicted` is the server's dry run, if it was asked and answered."""
-    changes = local.declared
+    changes = tuple(change for change in local.declared if not is_respelling(change))
     if predicted is not None:
         after = ignored.removed_from(declarable(predicted), ignored.in_predicted, live)
         before = ignored.removed_from(declarable(live), ignored.in_live, live)
@@ -57,6 +58,20 @@ def conclude(local: LocalDifference, live: Json, predicted: Json | None, ignored
     covered = [change.path for change in changes]
     changes += tuple(gone for gone in local.left_git if not any(gone.path[: len(path)] == path for path in covered))
     return tuple(change.masked() for change in changes) if is_secret(live) else changes
+
+
+def rewritten(local: LocalDifference, live: Json, changes: tuple[Change, ...]) -> tuple[Change, ...]:
+    """Declared values that are live as something else, and that the server would change in the same way again."""
+
+    def is_settled(path: Path) -> bool:
+        return not any(path[: len(other.path)] == other.path[: len(path)] for other in changes)
+
+    found = (
+        change.masked() if is_secret(live) else change
+        for change in local.declared
+        if is_settled(change.path) and not change.edit and change.live is not ABSENT and not is_respelling(change)
+    )
+    return tuple(found)
 
 
 def has_additions(live: Json) -> bool:

@@ -7,6 +7,7 @@ from tiphys.engine.changes import Change
 from tiphys.engine.targets import Condition, Desired, Target
 from tiphys.model.application import Application
 from tiphys.model.directives import Directives
+from tiphys.model.errors import TiphysError
 from tiphys.model.live import BEST_TO_WORST, HEALTHY, MISSING, OUT_OF_SYNC, SYNCED, UNKNOWN, Health, LiveObject
 from tiphys.model.objects import ApiKind, ResourceKey
 
@@ -21,6 +22,8 @@ class Verdict:
     ignores_a_change: bool = False
     unknown_fields: tuple[str, ...] = ()
     malformed: str = ""  # what the server said of a value of the wrong type
+    rewritten: tuple[Change, ...] = ()
+    refusal: str = ""  # of the dry run; `changes` are then only the local difference
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +72,9 @@ class Comparison:
     unserved: frozenset[ApiKind] = field(default_factory=frozenset)  # declared kinds that the cluster does not know
     namespace_differs: bool = False  # managedNamespaceMetadata has changed
     git_is_down: bool = False
+    failure: TiphysError | None = None  # why there is no `desired`
+    fingerprint: str = ""  # of the inputs of its unstable renders
+    recorded: tuple[str, str] | None = None  # the controller's sync and health, for a command that cannot tell
 
     def with_error(self, condition_type: str, message: str) -> "Comparison":
         return replace(self, conditions=(*self.conditions, Condition(condition_type, message)))
@@ -80,6 +86,8 @@ class Comparison:
 
     @property
     def sync(self) -> str:
+        if self.recorded:
+            return self.recorded[0]
         if self.errors:
             return UNKNOWN
         differs = self.namespace_differs or any(resource.makes_app_differ for resource in self.resources)
@@ -88,6 +96,8 @@ class Comparison:
     @property
     def health(self) -> str:
         """Missing only when nothing at all is there; OutOfSync already tells of a single missing resource."""
+        if self.recorded:
+            return self.recorded[1]
         if self.live is None:
             return UNKNOWN
         counted = [resource for resource in self.resources if resource.is_compared]

@@ -31,7 +31,7 @@ class Differences:
         elif desired and isinstance(desired, dict) and live is ABSENT:
             self._walk_map(desired, {}, owners, path)
         else:
-            self.changes.append(Change(path, live, desired, owners.other_writer))
+            self.changes.append(_change(path, live, desired, owners))
         return self
 
     def _walk_map(self, desired: Json, live: Json, owners: Owners, path: Path) -> None:
@@ -42,9 +42,7 @@ class Differences:
         extra = [name for name in live if name not in desired]
         # In a map that is owned whole, an extra key is a default if we wrote the map, and else an edit.
         if self.exact or (owners.is_atomic and owners.other_writer):
-            self.changes += (
-                Change((*path, name), live[name], ABSENT, owners.field(name).other_writer) for name in extra
-            )
+            self.changes += (_change((*path, name), live[name], ABSENT, owners.field(name)) for name in extra)
         elif owners.is_atomic and extra:
             self.unsure = True
 
@@ -58,7 +56,7 @@ class Differences:
             for index, (wanted, found) in enumerate(zip(desired, live, strict=True)):
                 self.walk(wanted, found, owners.item(found), (*path, Item(str(index))))
         else:
-            self.changes.append(Change(path, live, desired, owners.other_writer))
+            self.changes.append(_change(path, live, desired, owners))
 
     def _walk_keyed_list(self, desired: list[Json], live: list[Json], owners: Owners, path: Path) -> None:
         keys = owners.list_keys
@@ -76,7 +74,7 @@ class Differences:
         for index in sorted(set(range(len(live))).difference(order)):
             label = _label(live[index], keys)
             if self.exact or label in paired:
-                self.changes.append(Change((*path, label), live[index], ABSENT, owners.item(live[index]).other_writer))
+                self.changes.append(_change((*path, label), live[index], ABSENT, owners.item(live[index])))
 
 
 def departed(written: Json, desired: Any, live: Any, path: Path = ()) -> Iterator[Change]:
@@ -117,6 +115,10 @@ def field_set(value: Any, owners: Owners) -> Json:
     return {}
 
 
+def _change(path: Path, live: Any, desired: Any, owners: Owners) -> Change:
+    return Change(path, live, desired, owners.other_writer, owners.edit)
+
+
 def _same(one: Any, other: Any) -> bool:
     # In Python, True == 1.
     return bool(one == other) and (isinstance(one, str) or pack(one) == pack(other))
@@ -136,4 +138,5 @@ def pair(desired: list[Json], live: list[Json], keys: tuple[str, ...]) -> list[i
 
 
 def _label(item: Json, keys: tuple[str, ...]) -> Item:
-    return Item(",".join(str(item[key]) for key in keys if key in item))
+    given = tuple((key, item[key]) for key in keys if key in item)
+    return Item(",".join(str(value) for _, value in given), given)

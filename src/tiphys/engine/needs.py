@@ -32,7 +32,7 @@ _TO_HAND_OUT_RIGHTS = {
 }
 _EVIDENCE_BESIDE_APPS = (
     *(Need("list", "", resource) for resource in ("pods", "events", "persistentvolumeclaims")),
-    Need("get", "", "pods/log"),
+    *(Need("get", "", resource) for resource in ("pods/log", "secrets", "configmaps", "persistentvolumeclaims")),
     Need("list", "apps", "replicasets"),
     Need("list", "batch", "jobs"),
     Need("list", "autoscaling", "horizontalpodautoscalers"),

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from tiphys.engine.changes import Edit
 from tiphys.model.masking import is_secret
 from tiphys.model.objects import Json, maps_at
 from tiphys.model.packed import unpack
 
 APPLIER = "argocd-controller"
+_OUR_NAMES = (APPLIER, "argocd-application-controller")
 # What these wrote client-side is ours to remove, as it is Argo CD's.
-_CLIENT_SIDE_APPLIERS = (APPLIER, "argocd-application-controller", "kubectl-client-side-apply")
+_CLIENT_SIDE_APPLIERS = (*_OUR_NAMES, "kubectl-client-side-apply")
 
 
 def is_applied_by_us(entry: Json) -> bool:
@@ -23,6 +25,10 @@ def is_written_by_us(entry: Json) -> bool:
     # Argo CD names some writes after its binary. On an Application, that name is more likely a person's client.
     is_by_binary = entry.get("manager") == "argocd" and entry.get("apiVersion") != "argoproj.io/v1alpha1"
     return is_update and (is_by_binary or entry.get("manager") in _CLIENT_SIDE_APPLIERS)
+
+
+def edit_of(entry: Json) -> Edit:
+    return Edit(*(str(entry.get(name) or "") for name in Edit._fields))
 
 
 def entries_of(body: Json) -> list[Json]:
@@ -109,6 +115,14 @@ class Owners(NamedTuple):
         """The last manager to write here, unless it is ours."""
         others = [entry for entry, _ in self.claims if entry.get("manager") != APPLIER]
         return str(max(others, key=lambda entry: entry.get("time") or "").get("manager", "")) if others else ""
+
+    @property
+    def edit(self) -> Edit | None:
+        """The last write here, unless we own the value too: then it is still what we wrote."""
+        entries = [entry for entry, _ in self.claims]
+        if not entries or any(entry.get("manager") in _OUR_NAMES for entry in entries):
+            return None
+        return edit_of(max(entries, key=lambda entry: entry.get("time") or ""))
 
     def field(self, name: str) -> "Owners":
         member = f"f:{name}"

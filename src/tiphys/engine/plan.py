@@ -120,6 +120,10 @@ def reason_to_keep(task: Task, plan: Plan) -> str:
     return "ignored (no prune)" if task.options.value("Prune") == "false" else ""
 
 
+def apply_task_of(state: ResourceState, options: SyncOptions) -> Task:
+    return _task(Role.APPLY, state, SYNC, options)
+
+
 def _is_chosen(key: ResourceKey, operation: Operation) -> bool:
     return not operation.resources or key in operation.resources or key._replace(namespace="") in operation.resources
 
@@ -132,7 +136,7 @@ def _task(role: Role, subject: ResourceState | Target, phase: str, options: Sync
 
 
 def _apply_task(state: ResourceState, options: SyncOptions, run: Run) -> Task | None:
-    task = _task(Role.APPLY, state, SYNC, options)
+    task = apply_task_of(state, options)
     if state.differs:
         return task
     if options.enabled("ApplyOutOfSyncOnly"):

@@ -12,7 +12,7 @@ from tiphys.model.operation import ERROR, FAILED, RUNNING
 APPLIED, REFUSED, PRUNED, NOT_PRUNED = "Synced", "SyncFailed", "Pruned", "PruneSkipped"
 
 # An Application must stay under etcd's limit with a result for each of thousands of resources.
-_MESSAGE_CHARACTERS = 1000
+_MESSAGE_CHARACTERS, _ENDING_CHARACTERS = 1000, 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,8 @@ class Result:
     @classmethod
     def of(cls, task: Task, status: str, state: str, message: str) -> "Result":
         images = images_in(task.target.body) if task.target else ()
-        message = shorten(message, _MESSAGE_CHARACTERS)
+        if len(message) > _MESSAGE_CHARACTERS:  # the server's verdict follows the value that it quotes
+            message = shorten(message, _MESSAGE_CHARACTERS - _ENDING_CHARACTERS) + message[-_ENDING_CHARACTERS:]
         return cls(task.key, task.phase, task.kind.version, task.role is Role.HOOK, status, state, message, images)
 
     @classmethod

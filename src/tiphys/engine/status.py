@@ -7,6 +7,7 @@ from tiphys.engine.comparison import Comparison, Live, ResourceState, resource_s
 from tiphys.engine.support import WARNING
 from tiphys.engine.targets import Condition
 from tiphys.model.application import Application
+from tiphys.model.finding import HEADLINE
 from tiphys.model.limits import shorten
 from tiphys.model.live import OUT_OF_SYNC, PROGRESSING, SYNCED, UNKNOWN
 from tiphys.model.masking import mask_text
@@ -16,7 +17,7 @@ from tiphys.model.times import format_time
 _OUR_CONDITIONS = (
     *("ComparisonError", "InvalidSpecError", "SyncError", "DeletionError", "UnknownError", WARNING),
     *("SharedResourceWarning", "RepeatedResourceWarning", "ExcludedResourceWarning", "OrphanedResourceWarning"),
-    *("UnknownFieldWarning", "AmbiguousRevisionWarning"),
+    *("UnknownFieldWarning", "AmbiguousRevisionWarning", HEADLINE),
 )
 _CONDITIONS_PER_TYPE = 10
 

@@ -1,10 +1,12 @@
 """Settings that Tiphys does not implement. None is ignored in silence, and one that would change a sync blocks it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tiphys.engine.targets import Condition, Desired
 from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER, Application
 from tiphys.model.objects import Json, dig, maps_at
+from tiphys.model.safeguards import unreadable_switches
 from tiphys.model.settings import SETTINGS_NAME, Settings
 
 WARNING = "UnsupportedSettingWarning"
@@ -36,6 +38,20 @@ def reasons_to_keep_out(app: Application, project: Json | None, settings: Settin
     return [*_other_destination(app), *_project_problems(app, project), *_settings_problems(settings)]
 
 
+def open_to_all() -> Json:
+    """A project with no restriction."""
+    anything = {
+        "destinations": [{"server": "*", "namespace": "*"}],
+        "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
+    }
+    return {"spec": {"sourceRepos": ["*"], **anything}}
+
+
+def without_restrictions(settings: Settings) -> Settings:
+    restrictions = (*_BLOCKING_SETTINGS, "globalProjects")
+    return replace(settings, data={key: value for key, value in settings.data.items() if key not in restrictions})
+
+
 def unsupported_in_use(app: Application, project: Json, desired: Desired, settings: Settings) -> Iterator[Condition]:
     targets = desired.resources + desired.hooks
     options = {*app.spec.options.entries, *(entry for target in targets for entry in target.directives.options.entries)}
@@ -46,7 +62,8 @@ def unsupported_in_use(app: Application, project: Json, desired: Desired, settin
         yield Condition(WARNING, "notifications.argoproj.io/subscribe has no effect: Tiphys sends no notifications")
     if dig(project, "spec", "orphanedResources") is not None:
         yield Condition(WARNING, f"orphanedResources of the project {app.project} has no effect")
-    yield from (Condition(WARNING, warning) for warning in settings.warnings)
+    warnings = (*settings.warnings, *unreadable_switches(settings.data, app.annotations))
+    yield from (Condition(WARNING, warning) for warning in warnings)
 
 
 def _other_destination(app: Application) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tiphys.engine.normal_form import declarable
@@ -11,6 +11,7 @@ from tiphys.model.directives import Directives
 from tiphys.model.manifest import Manifest, Origin
 from tiphys.model.objects import CRD, ApiKind, GroupKind, Json, ResourceKey, annotations_of, dig
 from tiphys.model.packed import pack, unpack
+from tiphys.model.paths import Path
 from tiphys.model.settings import Settings, Tracking
 
 _LONGEST_JOB_NAME = 63
@@ -54,6 +55,7 @@ class Desired:
     definitions: dict[GroupKind, ResourceKey]  # the CRD that this app brings for a kind
     kinds: frozenset[ApiKind]
     conditions: tuple[Condition, ...]
+    unstable: dict[ResourceKey, tuple[Path, ...]] = field(default_factory=dict)  # differs from render to render
 
     def hooks_for(self, phase: str, run: str) -> list[Target]:
         """A phase's hooks. `run` tells this run from others, and completes the names that are to be generated."""

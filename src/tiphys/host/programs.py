@@ -31,6 +31,10 @@ async def find_program(name: str, package: str = "") -> str:
     return str(prefix / "bin" / name)
 
 
+def is_installed(name: str) -> bool:
+    return bool(shutil.which(name) or shutil.which(name, path=cache_folder() / "programs" / _PACKAGES[name][0] / "bin"))
+
+
 def _install_once(name: str, prefix: Path, packages: tuple[str, ...]) -> None:
     with locked(prefix):
         if (prefix / _COMPLETE).exists() and (prefix / "bin" / name).exists():

@@ -26,3 +26,7 @@ class LimitExceeded(RenderError):
 
 class RepositoryUnavailable(RenderError):
     """Git could not be reached. Unlike other render errors, this one may pass without a commit."""
+
+
+class NotInRepository(RenderError):
+    """The repository answers, but lacks the revision, the chart or the folder."""

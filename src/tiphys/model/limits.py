@@ -23,6 +23,11 @@ WEBHOOK_BYTES = 25 * MIB
 WEBHOOK_SECONDS = 30
 MESSAGE_CHARACTERS = 4000
 
+LOGBOOK_ENTRIES = 100
+LOGBOOK_BYTES = MIB // 4
+LOGBOOK_VALUE_BYTES = 32 * 1024
+LOG_TAIL_LINES = 15
+
 
 def shorten(text: str, most: int = MESSAGE_CHARACTERS) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"

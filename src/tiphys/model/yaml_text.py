@@ -1,6 +1,7 @@
 """One YAML document to JSON values and back. The only module that uses PyYAML."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -192,3 +193,19 @@ _Dumper.add_representer(str, _represent_text)
 def to_yaml(value: Any) -> str:
     """YAML that kubectl reads back as `value`."""
     return yaml.dump(value, Dumper=_Dumper, allow_unicode=True, width=2**20)
+
+
+def read_tokens(text: str) -> Iterator[tuple[str, Any, str, int]]:
+    """For finding places: `start`, `end`, `scalar` or `alias`, with a value, an anchor and a line."""
+    next_event = CParser(text).get_event
+    try:
+        while (event := next_event()) is not None:
+            line, anchor = event.start_mark.line + 1 if event.start_mark else 0, getattr(event, "anchor", None) or ""
+            if isinstance(event, yaml.ScalarEvent):
+                yield "scalar", event.value if event.style else resolve_plain(event.value), anchor, line
+            elif isinstance(event, yaml.CollectionStartEvent):
+                yield "start", {} if isinstance(event, yaml.MappingStartEvent) else [], anchor, line
+            elif isinstance(event, yaml.CollectionEndEvent | yaml.AliasEvent):
+                yield "alias" if anchor else "end", None, anchor, line
+    except yaml.YAMLError:
+        raise ValueError("invalid YAML") from None

@@ -14,12 +14,20 @@ from tiphys.kube.access import DEFAULT_NAMESPACE
 from tiphys.kube.client import Client
 from tiphys.kube.discovery import APPLICATIONS
 from tiphys.model.application import Application
+from tiphys.model.errors import TiphysError
 from tiphys.model.objects import Json
+from tiphys.model.source import revisions_in
+from tiphys.sandbox.breakages import Breakage, stage
 from tiphys.sandbox.control_plane import PROGRAMS, ControlPlane
 from tiphys.sandbox.first_apps import OwnSource, example_apps, own_app
 from tiphys.sandbox.installation import install_definitions, install_settings
 from tiphys.sandbox.node import simulated_node
 from tiphys.server.listener import Tls
+from tiphys.service.apps import get_app
+from tiphys.service.explaining import Explanation, explain_app
+from tiphys.service.session import open_session
+
+_SECONDS_TO_DEPLOY, _SECONDS_TO_BREAK = 600, 60
 
 
 class Places(NamedTuple):
@@ -37,6 +45,8 @@ class View(Protocol):
     def update(self, apps: list[Application]) -> None: ...
 
     def settled(self, apps: list[Application], *, stays: bool) -> None: ...
+
+    def broken(self, breakage: Breakage, explanation: Explanation, *, stays: bool) -> None: ...
 
     def failure(self, apps: list[Application], waited: int | None) -> Exception: ...
 
@@ -56,8 +66,10 @@ async def local_cluster(home: Path) -> AsyncIterator[tuple[ControlPlane, Client]
         plane.stop()
 
 
-async def run_sandbox(source: OwnSource | None, view: View, check_seconds: int | None) -> bool:
-    """Returns only with `check_seconds`, once everything is well."""
+async def run_sandbox(
+    source: OwnSource | None, view: View, check_seconds: int | None, breakage: Breakage | None = None
+) -> bool:
+    """Returns only with `check_seconds`: once everything is well, or the breakage has been explained."""
     kubectl = [await find_program(name) for name in (*PROGRAMS, "helm", "kustomize", "kubectl")][-1]
     view.starting()
     with tempfile.TemporaryDirectory(prefix="tiphys-sandbox-") as folder:
@@ -69,7 +81,12 @@ async def run_sandbox(source: OwnSource | None, view: View, check_seconds: int |
             controller = Controller(client, DEFAULT_NAMESPACE, home / "cache")
             async with controller.running():
                 view.started(Places(plane.kubeconfig, kubectl, None if source else home / "example", poll))
-                await _oversee(plane, controller, view, check_seconds)
+                if breakage:
+                    await _oversee(plane, controller, view, check_seconds or _SECONDS_TO_DEPLOY)
+                    await stage(breakage, home / "example", client)
+                    view.broken(breakage, await _explained(plane, breakage), stays=not check_seconds)
+                if not (breakage and check_seconds):
+                    await _oversee(plane, controller, view, check_seconds, has_settled=bool(breakage))
     return True
 
 
@@ -81,8 +98,10 @@ async def _install(client: Client, apps: list[Json], poll: str) -> None:
         await client.request("POST", APPLICATIONS.path(DEFAULT_NAMESPACE), app)
 
 
-async def _oversee(plane: ControlPlane, controller: Controller, view: View, check_seconds: int | None) -> None:
-    began, has_settled = time.monotonic(), False
+async def _oversee(
+    plane: ControlPlane, controller: Controller, view: View, check_seconds: int | None, *, has_settled: bool = False
+) -> None:
+    began = time.monotonic()
     while not (has_settled and check_seconds):
         await asyncio.sleep(0.2)
         plane.check()
@@ -94,6 +113,21 @@ async def _oversee(plane: ControlPlane, controller: Controller, view: View, chec
             has_settled = True
         elif check_seconds and (is_stuck := any(map(_is_stuck, apps))) | (time.monotonic() > began + check_seconds):
             raise view.failure([app for app in apps if not _is_well(app)], None if is_stuck else check_seconds)
+
+
+async def _explained(plane: ControlPlane, breakage: Breakage) -> Explanation:
+    async with open_session(plane.access, DEFAULT_NAMESPACE) as session:
+        for _ in range(_SECONDS_TO_BREAK):
+            await asyncio.sleep(1)
+            app = await get_app(session, breakage.app)
+            explanation = await explain_app(
+                session,
+                app,
+            )
+            is_noticed = revisions_in(app.section("status", "sync")) == explanation.revisions
+            if is_noticed and [finding.code for finding in explanation.findings[:1]] == [breakage.code]:
+                return explanation
+    raise TiphysError(f"{breakage.app} did not show {breakage.code} within {_SECONDS_TO_BREAK} s")
 
 
 def _is_well(app: Application) -> bool:

@@ -33,7 +33,7 @@ def storage_class() -> Json:
 
 
 def run_pod(pod: Json, now: str) -> Write | None:
-    """An image tagged `hang` never starts, and one tagged `fail` exits with 1. All others work."""
+    """An image tagged `hang` never starts, `missing` cannot be pulled, and `fail` exits with 1. All others work."""
     if dig(pod, "spec", "nodeName") != NODE_NAME:
         return None
     if dig(pod, "metadata", "deletionGracePeriodSeconds") and dig(pod, "status", "phase") in ("Succeeded", "Failed"):
@@ -90,6 +90,8 @@ def _fate(pod: Json, now: str) -> tuple[str, Json]:
     tags = {container["image"].rpartition(":")[2] for container in maps_at(pod, "spec", "containers")}
     if "hang" in tags:
         return "Pending", {"waiting": {"reason": "ContainerCreating"}}
+    if "missing" in tags:
+        return "Pending", {"waiting": {"reason": "ErrImagePull", "message": "the simulated registry says: not found"}}
     if dig(pod, "spec", "restartPolicy") == "Always":
         crashing = {"waiting": {"reason": "CrashLoopBackOff", "message": "a simulated crash"}}
         return "Running", crashing if "fail" in tags else {"running": {"startedAt": now}}
@@ -98,12 +100,14 @@ def _fate(pod: Json, now: str) -> tuple[str, Json]:
 
 
 def _container(container: Json, state: Json, ready: bool) -> Json:
+    has_crashed = dig(state, "waiting", "reason") == "CrashLoopBackOff"
     return {
         "name": container["name"],
         "image": container["image"],
         "imageID": "",
         "ready": ready,
-        "restartCount": 0,
+        "restartCount": int(has_crashed),
+        "lastState": {"terminated": {"exitCode": 1, "reason": "Error"}} if has_crashed else {},
         "state": state,
     }
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tiphys.host.concurrency import in_thread
 from tiphys.model import limits
-from tiphys.model.errors import LimitExceeded, RenderError, RepositoryUnavailable
+from tiphys.model.errors import LimitExceeded, NotInRepository, RenderError, RepositoryUnavailable
 from tiphys.model.masking import mask_text
 from tiphys.sources.chart_hosts import chart_host
 from tiphys.sources.remote import Address, Remote
@@ -42,7 +42,7 @@ class ChartRepository(Remote):
             newest = highest_match("*", self._listing)
             found = f"version {revision!r} of the chart" if self._listing else "chart"
             hint = f"; the latest is {newest}" if newest else ""
-            raise RenderError(f"{mask_text(self.address.url)} has no {found} {self.address.chart}{hint}")
+            raise NotInRepository(f"{mask_text(self.address.url)} has no {found} {self.address.chart}{hint}")
         return self._snapshots.get(version) or await self._download(version, listed_after)
 
     def _list(self) -> dict[str, str]:

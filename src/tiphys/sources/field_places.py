@@ -1,12 +1,107 @@
 """Where in the repository a field of a manifest is written."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from tiphys.model.documents import decode
 from tiphys.model.errors import RenderError
 from tiphys.model.manifest import Origin
+from tiphys.model.objects import Json
+from tiphys.model.outline import Node, outline
+from tiphys.model.paths import Item, Path, value_at
 from tiphys.sources.snapshot import Found
+
+_VALUE = re.compile(r"\.Values((?:\.\w+)+)")
+_KUSTOMIZE_SETTERS = {"replicas": ("replicas", "count"), "image": ("images", "newTag")}
+
+
+class Places:
+    """For the files of one render. It gives the line that decides a value: an overlay's, or one in a values file."""
+
+    def __init__(self, files: Iterable[Found]) -> None:
+        self._files = {file.path: file for file in files}
+        self._outlines: dict[str, list[Node]] = {}
+
+    def of(self, body: Json, origin: Origin, path: Path) -> Origin:
+        try:
+            if origin.line:
+                return self._in_manifests(body, origin, path)
+            return self._in_template(body, origin, path)
+        except RenderError:  # the cache is gone
+            return origin
+
+    def _in_manifests(self, body: Json, origin: Origin, path: Path) -> Origin:
+        own = next((node for node in reversed(self._outline(origin.file)) if node.line <= origin.line), None)
+        if not own or not path or own.at("kind") != body["kind"]:
+            return origin
+        wanted, (node, is_there) = value_at(body, path), own.follow(path)
+        if is_there and (isinstance(wanted, dict | list) or node.value == wanted or body["kind"] == "Secret"):
+            return Origin(origin.file, node.line)
+        if body["kind"] == "Secret" and (text := own.follow(("stringData", *path[1:])))[1]:
+            return Origin(origin.file, text[0].line)
+        overlays = self._overlays(body, origin, _by_names(body, path), wanted) if self._is_kustomized() else iter(())
+        return next(overlays, Origin(origin.file, node.line))
+
+    def _overlays(self, body: Json, origin: Origin, path: Path, wanted: Any) -> Iterator[Origin]:
+        name = body["metadata"].get("name", "")
+        for file in (file for file in self._files if file != origin.file and file.endswith((".yaml", ".yml", ".json"))):
+            for document in self._outline(file):
+                node, is_there = document.follow(path)
+                is_patch = document.at("kind") == body["kind"] and str(document.at("metadata", "name")) in name
+                if is_patch and is_there and (isinstance(wanted, dict | list) or node.value == wanted):
+                    yield Origin(file, node.line)
+                section, setter = _KUSTOMIZE_SETTERS.get(str(path[-1]), ("", ""))
+                entries = document.at(section)
+                for entry in entries if isinstance(entries, list) else ():
+                    is_about = setter == "newTag" or str(entry.at("name")) in name
+                    found = entry.child(setter)
+                    if is_about and found and str(wanted).rpartition(":")[2] == str(found.value):
+                        yield Origin(file, found.line)
+
+    def _in_template(self, body: Json, origin: Origin, path: Path) -> Origin:
+        text = self._text(origin.file)
+        kind = re.search(rf"^kind: *[\"']?{re.escape(body['kind'])}\b", text, re.MULTILINE)
+        first_line = text.count("\n", 0, text.rfind("\n---", 0, kind.start()) + 1) + 1 if kind else 0
+        names, line = [step for step in path if isinstance(step, str)], 0
+        while names and not (line := line_of_keys(names, text, first_line)):
+            names.pop()  # the rest may come from a block of values
+        if not line:
+            return Origin(origin.file, first_line)
+        rest = tuple(step for step in path if isinstance(step, str))[len(names) :]
+        written = "".join(text.splitlines()[line - 1 : line + bool(rest)])
+        return next(self._values(_VALUE.findall(written), rest, value_at(body, path)), Origin(origin.file, line))
+
+    def _values(self, references: list[str], rest: Path, wanted: Any) -> Iterator[Origin]:
+        """Files that were read later override the chart's own."""
+        files = [file for file in reversed(self._files) if "templates/" not in file and file.endswith(("yaml", "yml"))]
+        for reference in reversed(references):
+            for file in files:
+                for document in self._outline(file):
+                    node, is_there = document.follow((*reference.split(".")[1:], *rest))
+                    if is_there and node.value not in ("", None) and str(node.value) in str(wanted):
+                        yield Origin(file, node.line)
+
+    def _is_kustomized(self) -> bool:
+        return any("kustomization" in file.lower() for file in self._files)
+
+    def _text(self, file: str) -> str:
+        return decode(self._files[file].entry.content()) if file in self._files else ""
+
+    def _outline(self, file: str) -> list[Node]:
+        if file not in self._outlines:
+            self._outlines[file] = outline(self._text(file))
+        return self._outlines[file]
+
+
+def _by_names(body: Json, path: Path) -> Path:
+    """A patch lists only some items, so an index means nothing in it."""
+    named = list(path)
+    for at, step in enumerate(path):
+        item = value_at(body, path[: at + 1]) if isinstance(step, Item) and not step.keys else None
+        if isinstance(item, dict) and isinstance(item.get("name"), str):
+            named[at] = Item.named(item["name"])
+    return tuple(named)
 
 
 def place_of_field(field: str, origin: Origin, files: Iterable[Found]) -> Origin:

@@ -1,6 +1,7 @@
 """A bare clone in the cache. Owns pygit2. Calls that use the network block, so make them from a thread."""
 
 import hashlib
+import itertools
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pygit2
-from pygit2.enums import FileMode, Option, RepositoryOpenFlag
+from pygit2.enums import FileMode, Option, RepositoryOpenFlag, SortMode
 
 from tiphys.host.folders import locked
 from tiphys.model import limits
@@ -21,6 +22,7 @@ FOLDER, FILE, LINK, SUBMODULE = "folder", "file", "link", "submodule"
 _TYPES: dict[int, str] = {FileMode.TREE: FOLDER, FileMode.LINK: LINK, FileMode.COMMIT: SUBMODULE}
 # Each fetch adds a pack, and each pack slows every read. Past this many, the clone starts over.
 _MOST_PACKS = 500
+_SANDBOX_AUTHOR = ("Tiphys sandbox", "sandbox@tiphys.invalid")
 
 pygit2.option(Option.SET_SERVER_CONNECT_TIMEOUT, limits.GIT_CONNECT_SECONDS * 1000)
 pygit2.option(Option.SET_SERVER_TIMEOUT, limits.GIT_SILENCE_SECONDS * 1000)
@@ -117,6 +119,16 @@ class Clone:
         except (CloneDamaged, ValueError):
             return None
 
+    def commits_between(self, old: str, new: str, most: int) -> list[str]:
+        """A line for each, newest first."""
+        with self.reading() as repository:
+            walker = repository.walk(new, SortMode.TOPOLOGICAL)
+            walker.hide(old)
+            return [
+                f"{str(commit.id)[:7]} {commit.message.partition(chr(10))[0]} ({commit.author.name})"
+                for commit in itertools.islice(walker, most)
+            ]
+
     def root_of(self, commit: str) -> Entry:
         with self.reading() as repository:
             return Entry(FOLDER, str(repository[commit].peel(pygit2.Tree).id), self)
@@ -167,13 +179,19 @@ class Clone:
 def commit_as_new_repository(folder: Path, message: str) -> None:
     """Make `folder` a repository whose branch main holds its files."""
     repository = pygit2.init_repository(folder, initial_head="main")
-    author = pygit2.Signature("Tiphys sandbox", "sandbox@tiphys.invalid")
-    for key, value in (("user.name", author.name), ("user.email", author.email)):
+    for key, value in zip(("user.name", "user.email"), _SANDBOX_AUTHOR, strict=True):
         if key not in repository.config:  # so that `git commit` works on a machine that has never made one
             repository.config[key] = value
+    commit_all(folder, message)
+
+
+def commit_all(folder: Path, message: str) -> None:
+    repository = pygit2.Repository(folder)
     repository.index.add_all()
     repository.index.write()
-    repository.create_commit("HEAD", author, author, message, repository.index.write_tree(), [])
+    parents = [] if repository.head_is_unborn else [repository.head.target]
+    author = pygit2.Signature(*_SANDBOX_AUTHOR)
+    repository.create_commit("HEAD", author, author, message, repository.index.write_tree(), parents)
 
 
 def _local_name(ref: str) -> str:

@@ -14,6 +14,7 @@ from tiphys.sources import helm_values
 from tiphys.sources.helm_inputs import chart_files
 from tiphys.sources.job import Job
 from tiphys.sources.manifest_files import within_limit
+from tiphys.sources.randomness import varying_functions
 from tiphys.sources.snapshot import Found, join
 from tiphys.sources.workspace import Command, ProgramFailed, Workspaces
 
@@ -29,6 +30,7 @@ async def render_chart(job: Job, chart: Found, options: Fields, workspaces: Work
         output = await workspaces.run(command, job)
     except ProgramFailed as error:
         raise _locate(error.problem, job, command) from None
+    job.varying_functions = await in_thread(lambda: varying_functions(command.files))
     return await in_thread(lambda: within_limit(_read_output(output, job, chart.path), job.request.most_bytes))
 
 

@@ -61,6 +61,7 @@ class Job:
         self.trees: dict[str | Reference, Tree] = {}
         self.uses_revision = self.uses_capabilities = False
         self.is_cacheable = True
+        self.varying_functions: frozenset[str] = frozenset()  # in its templates, such as randAlphaNum
         self.expires = False  # it has read something that has no id to check, such as a plain URL
         self.moved: dict[str, str] = {}  # from a folder in the workspace to where it is in the repository
         self.secrets: list[str] = []  # seen in its files, to be kept out of its errors

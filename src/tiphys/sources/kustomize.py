@@ -16,6 +16,7 @@ from tiphys.sources.job import Job
 from tiphys.sources.kustomize_inputs import FILE_NAMES, Inputs, Place, find_kustomization
 from tiphys.sources.kustomize_overrides import override
 from tiphys.sources.manifest_files import within_limit
+from tiphys.sources.randomness import varying_functions
 from tiphys.sources.snapshot import Found
 from tiphys.sources.workspace import Command, ProgramFailed, Workspaces
 
@@ -42,6 +43,8 @@ async def render_kustomization(
         output = await workspaces.run(Command("kustomize", folder.real_path, arguments, inputs.files), job)
     except ProgramFailed as error:
         raise _locate(error.problem, inputs, file) from None
+    if inputs.uses_helm:
+        job.varying_functions = await in_thread(lambda: varying_functions(inputs.files))
     return await in_thread(lambda: within_limit(_read_output(output, inputs, file), job.request.most_bytes))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tiphys.host.concurrency import in_thread
-from tiphys.model.errors import InvalidSpec, RenderError, RepositoryUnavailable
+from tiphys.model.errors import InvalidSpec, NotInRepository, RepositoryUnavailable
 from tiphys.model.masking import mask_text
 from tiphys.sources.git import Entry
 from tiphys.sources.remote import Address, Remote
@@ -39,7 +39,7 @@ class Repository(Remote):
             return await self._follow(ref)
         if _COMMIT.fullmatch(revision) and (snapshot := await self._search(revision.lower())):
             return snapshot
-        raise RenderError(self._describe_unknown(revision))
+        raise NotInRepository(self._describe_unknown(revision))
 
     def warning_about(self, revision: str) -> str:
         if _BRANCHES + revision in self._listing and _TAGS + revision in self._listing:

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterable
 
-from tiphys.host.folders import cache_folder
+from tiphys.host.programs import is_installed
 from tiphys.model.application import Application
 from tiphys.model.logins import is_ssh
 from tiphys.model.source import sources_in
@@ -13,10 +13,6 @@ from tiphys.service.doctor.repositories import addresses_in
 from tiphys.sources.git_program import needs_program
 
 _RENDERERS = ("helm", "kustomize")
-
-
-def is_installed(renderer: str) -> bool:
-    return bool(shutil.which(renderer) or shutil.which(renderer, path=cache_folder() / "programs" / renderer / "bin"))
 
 
 def check_tools(inventory: Inventory, met_in_renders: Iterable[str]) -> list[Check]:

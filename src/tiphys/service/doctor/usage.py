@@ -12,6 +12,7 @@ from tiphys.engine.needs import Places, Resource, is_deployed_here, recorded_pla
 from tiphys.engine.targets import Desired
 from tiphys.host.concurrency import map_concurrently
 from tiphys.host.folders import cache_folder
+from tiphys.host.programs import is_installed
 from tiphys.kube.live_state import DirectReads
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
@@ -19,7 +20,6 @@ from tiphys.model.live import SYNCED
 from tiphys.model.objects import GroupKind
 from tiphys.scripts.pool import Scripts
 from tiphys.service.doctor.inventory import Inventory
-from tiphys.service.doctor.tools import is_installed
 from tiphys.service.session import Session
 from tiphys.sources.job import Job
 from tiphys.sources.remotes import Remotes

@@ -1,0 +1,121 @@
+"""Findings and logbooks, as text."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import click
+
+from tiphys.cli.text import print_table, printable, status_word, styled
+from tiphys.engine.changes import show
+from tiphys.engine.entries import SELF_HEAL, changes_in
+from tiphys.model.finding import Finding
+from tiphys.model.logbook import DRIFT, HOOK_FAILED, SYNC_FAILED
+from tiphys.model.objects import Json, ResourceKey
+from tiphys.model.source import short_revisions
+from tiphys.service.explaining import Explanation
+
+_COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
+_MOST_IN_FULL = 5
+_WIDEST = 120
+
+
+def print_explanation(explanation: Explanation) -> None:
+    name = styled(printable(explanation.app), bold=True)
+    click.echo(f"{name} is {status_word(explanation.sync)} and {status_word(explanation.health)}.")
+    for finding in explanation.findings[:_MOST_IN_FULL]:
+        click.echo()
+        print_finding(finding, explanation.app)
+    if rest := explanation.findings[_MOST_IN_FULL:]:
+        click.echo(f"\nAnd {len(rest)} more; -o yaml shows them in full:")
+        for finding in rest:
+            click.echo(f"  {_label(finding)}  {printable(finding.summary)}")
+    if not explanation.findings and explanation.could_look:
+        click.echo("Nothing is wrong.")
+    for reason in explanation.unchecked:
+        click.echo(f"\n{styled('Not checked:', fg='yellow')} {printable(reason)}")
+
+
+def print_finding(finding: Finding, asked_about: str) -> None:
+    places = [str(finding.source or ""), f"in the child app {finding.app}" if finding.app != asked_about else ""]
+    click.echo("  ".join([_label(finding), *map(printable, filter(None, places))]))
+    click.echo(styled(_wrapped(finding.summary, "  ", "  "), bold=True))
+    for line in finding.evidence:
+        is_log = line.startswith("log: ")
+        click.echo(styled(f"      | {printable(line[5:])}", dim=True) if is_log else _wrapped(line, "    - ", "      "))
+    # Several YAML documents can be pasted only from the left margin.
+    if "\n---\n" in finding.fix:
+        click.echo(f"  Fix:\n{styled(printable(finding.fix, lines=True), fg='green')}")
+        return
+    for number, line in enumerate(finding.fix.split("\n")):
+        is_block = line.startswith("  ")
+        click.echo(
+            styled(f"       {printable(line)}", fg="green")
+            if is_block
+            else _wrapped(line, "       " if number else "  Fix: ", "       ")
+        )
+
+
+def print_overview(explanations: Sequence[Explanation]) -> None:
+    if not explanations:
+        click.echo("Every app is Synced and Healthy.")
+        return
+    rows = (
+        (
+            one.app,
+            one.sync,
+            one.health,
+            *((one.findings[0].code, one.findings[0].summary) if one.findings else ("", "; ".join(one.unchecked))),
+        )
+        for one in explanations
+    )
+    print_table(("APP", "STATUS", "HEALTH", "CODE", "WHY"), rows)
+    click.echo(f"\nFor the evidence and the fix: tiphys why {printable(explanations[0].app)}")
+
+
+def print_logbook(entries: Sequence[Json]) -> None:
+    if not entries:
+        click.echo("The logbook is empty: no edit has been undone, and no sync has failed.")
+    for entry in entries:
+        heading, *details = _describe(entry)
+        click.echo(f"{styled(printable(entry.get('time')), dim=True)}  {printable(heading)}")
+        for line in details:
+            click.echo(f"{'':24}{printable(line)}")
+
+
+def _describe(entry: Json) -> Iterator[str]:
+    key, kind = ResourceKey.from_row(entry.get("resource") or {}), entry.get("type")
+    if kind == DRIFT:
+        by = "Self-heal" if entry.get("undoneBy") == SELF_HEAL else "A sync"
+        yield f"{by} undid {'the deletion of' if entry.get('deleted') else 'an edit to'} {key}"
+        for change in changes_in(entry):
+            writer = f", by {change.manager}{change.edit.time and ' at '}{change.edit.time}" if change.edit else ""
+            yield f"{change.field}: was {show(change.live, 200)}{writer}; Git has {show(change.desired, 200)}"
+    elif kind == SYNC_FAILED:
+        yield f"The sync to {short_revisions(entry) or 'the latest commit'} failed"
+        yield str(entry.get("message"))
+    elif kind == HOOK_FAILED:
+        yield f"The {entry.get('phase')} hook {key} failed"
+        yield from map(str, entry.get("evidence") or [entry.get("message")])
+    else:
+        yield str(entry.get("message") or kind)
+
+
+def _label(finding: Finding) -> str:
+    return styled(f"{finding.severity} {finding.code}", fg=_COLOURS[finding.severity], bold=True)
+
+
+def _wrapped(text: str, first: str, others: str) -> str:
+    """In a pipe each line stays whole, for grep."""
+    if not sys.stdout.isatty():
+        return first + printable(text)
+    width = min(shutil.get_terminal_size().columns, _WIDEST)
+    return textwrap.fill(
+        printable(text),
+        width,
+        initial_indent=first,
+        subsequent_indent=others,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

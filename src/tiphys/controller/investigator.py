@@ -1,0 +1,150 @@
+"""Answering the rules' questions from the cluster and from Git, until they have no more. Nothing is written."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tiphys.controller.comparer import Comparer
+from tiphys.controller.task_writer import TaskWriter
+from tiphys.controller.world import Subject, World
+from tiphys.engine.comparison import Comparison
+from tiphys.engine.explain import questions
+from tiphys.engine.explain.permissions import is_permission_error
+from tiphys.engine.explain.snapshot import Snapshot
+from tiphys.engine.plan import apply_task_of
+from tiphys.host.concurrency import in_thread, map_concurrently
+from tiphys.kube.discovery import PODS
+from tiphys.kube.errors import ApiError, Conflict
+from tiphys.kube.logbooks import read_logbook
+from tiphys.model import limits
+from tiphys.model.errors import InvalidSpec, TiphysError
+from tiphys.model.objects import GroupKind, Json, ResourceKey, dig
+from tiphys.sources.definitions import find_definitions
+
+T = TypeVar("T")
+_MOST_ROUNDS = 8
+_MOST_COMMITS = 10
+_SECONDS_FOR_AN_ANSWER = 5
+_SECONDS_FOR_A_LOG = 1.5  # it comes from the node, which may be the very thing that is down
+# Past this many lists of one kind in one namespace, one list of them all is quicker.
+_NARROW_LISTS = 4
+# The kubelet sends this with the status 200.
+_NO_LOG = ("unable to retrieve container logs", "failed to try resolving symlinks")
+
+
+class Investigator:
+    def __init__(
+        self, world: World, comparer: Comparer, subject: Subject, comparison: Comparison, *, is_kept: bool = False
+    ) -> None:
+        self.unchecked: list[str] = []  # what could not be looked at, and why
+        self._world, self._comparer, self._subject, self._comparison = world, comparer, subject, comparison
+        self._whole_lists: dict[tuple[GroupKind, str], asyncio.Future[list[Json]]] = {}
+        self._lists: Counter[tuple[GroupKind, str]] = Counter()
+        places = comparer.places()
+        try:
+            rules = subject.ignore_rules
+        except InvalidSpec:
+            rules = ()
+        self._snapshot = Snapshot(
+            comparison,
+            time.time(),
+            rules,
+            lambda target, path: places.of(target.body, target.origin, path),
+            is_kept=is_kept,
+        )
+
+    async def run(self, rules: Callable[[Snapshot], T]) -> T:
+        snapshot = self._snapshot
+        for _ in range(_MOST_ROUNDS):
+            snapshot.unanswered = set()
+            result = rules(snapshot)
+            if not (asked := list(snapshot.unanswered)):
+                break
+            self._lists.update((one.kind, one.namespace) for one in asked if isinstance(one, questions.Listing))
+            snapshot.answers.update(zip(asked, await map_concurrently(self._try_to_answer, asked), strict=True))
+        return result
+
+    async def _try_to_answer(self, question: questions.Question[Any]) -> Any:
+        is_log = isinstance(question, questions.LogTail)
+        try:
+            async with asyncio.timeout(_SECONDS_FOR_A_LOG if is_log else _SECONDS_FOR_AN_ANSWER):
+                return await self._answer(question)
+        except (TiphysError, TimeoutError) as error:
+            reason = str(error) or f"{question} was not answered in time"
+            if reason not in self.unchecked and (not is_log or is_permission_error(reason)):
+                self.unchecked.append(reason)
+            return None
+
+    async def _answer(self, question: questions.Question[Any]) -> Any:
+        match question:
+            case questions.Listing():
+                return await self._list(question)
+            case questions.Lookup(key):
+                served = self._world.discovery.preferred.get(key.group_kind)
+                return (served and await self._world.client.find(served.path(key.namespace, key.name))) or {}
+            case questions.LogTail(pod, container, previous):
+                return await self._log_tail(pod, container, previous)
+            case questions.DryRun(key):
+                return await self._dry_run(key)
+            case questions.CommitsSince(revisions):
+                return await self._commits_since(revisions)
+            case questions.DefinitionsInGit(kind):
+                snapshots = await self._comparer.snapshots(self._subject, self._comparison.revisions)
+                return await in_thread(
+                    lambda: [place for one in set(snapshots) for place in find_definitions(one, kind)]
+                )
+            case _:
+                return await read_logbook(self._world.client, self._subject.app)
+
+    async def _list(self, listing: questions.Listing) -> list[Json]:
+        if not (served := self._world.discovery.preferred.get(listing.kind)):
+            return []
+        path, scope = served.path(listing.namespace), (listing.kind, listing.namespace)
+        if self._lists[scope] <= _NARROW_LISTS or not listing.namespace:
+            return await self._world.client.items(
+                path, {"labelSelector": listing.labels, "fieldSelector": listing.fields}
+            )
+        if scope not in self._whole_lists:
+            self._whole_lists[scope] = asyncio.ensure_future(self._world.client.items(path))
+        labels, fields = (
+            [part.split("=", 1) for part in text.split(",") if part] for text in (listing.labels, listing.fields)
+        )
+        wanted = [
+            *((("metadata", "labels", name), value) for name, value in labels),
+            *((name.split("."), value) for name, value in fields),
+        ]
+        everything = await asyncio.shield(self._whole_lists[scope])
+        return [body for body in everything if all(dig(body, *field) == value for field, value in wanted)]
+
+    async def _log_tail(self, pod: ResourceKey, container: str, previous: bool) -> list[str]:
+        # Lines stay whole here: a Secret value that was cut in two could not be masked.
+        query = {"container": container, "previous": str(previous).lower(), "tailLines": str(limits.LOG_TAIL_LINES)}
+        tail, room = [], limits.MIB
+        async with self._world.client.stream(f"{PODS.path(pod.namespace, pod.name)}/log", query) as lines:
+            async for line in lines:
+                if (room := room - len(line)) < 0:
+                    break
+                tail.append(line.decode(errors="replace").rstrip())
+        return [] if len(tail) == 1 and tail[0].startswith(_NO_LOG) else tail
+
+    async def _dry_run(self, key: ResourceKey) -> str | None:
+        state = self._snapshot.states[key]
+        writer = TaskWriter(self._world, self._comparer.verdicts, self._subject)
+        try:
+            await writer.check(apply_task_of(state, self._subject.app.spec.options), state.live)
+        except Conflict:
+            return None
+        except ApiError as refusal:
+            return None if is_permission_error(str(refusal)) else str(refusal)
+        return ""
+
+    async def _commits_since(self, revisions: tuple[str, ...]) -> list[str]:
+        latest = await self._comparer.snapshots(self._subject, self._comparison.revisions)
+        commits = []
+        for old, new in zip(revisions, latest, strict=False):
+            clone = new.root.clone
+            if new.commit == new.revision != old and clone.find_commit(old):
+                commits += clone.commits_between(old, new.commit, _MOST_COMMITS)
+        return commits

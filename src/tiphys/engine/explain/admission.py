@@ -1,0 +1,120 @@
+"""Writes that an admission webhook or a policy stopped, and values that a webhook rewrote."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from tiphys.engine.explain.phrases import at, block, both_values, ignore_block, kubectl, lines, listed, short_field
+from tiphys.engine.explain.questions import Listing, Lookup
+from tiphys.engine.explain.selectors import selects
+from tiphys.engine.explain.snapshot import Snapshot
+from tiphys.model.finding import ERROR, INFO, WARNING, Finding
+from tiphys.model.live import OUT_OF_SYNC
+from tiphys.model.objects import GroupKind, Json, ResourceKey, dig, maps_at
+
+_GROUP = "admissionregistration.k8s.io"
+_MUTATING, _VALIDATING = (GroupKind(_GROUP, f"{what}WebhookConfiguration") for what in ("Mutating", "Validating"))
+_DOWN = re.compile(r'failed calling webhook "([^"]+)"|(conversion webhook for \S+ Kind=\w+) failed')
+_DENIERS = (
+    (re.compile(r'admission webhook "([^"]+)" denied the request:? ?(.*)', re.DOTALL), "the admission webhook {}"),
+    (re.compile(r"ValidatingAdmissionPolicy '([^']+)'.*? denied request:? ?(.*)", re.DOTALL), "the policy {}"),
+    (re.compile(r'violates PodSecurity "([^"]+)":? ?(.*)', re.DOTALL), "the Pod Security level {}"),
+    (re.compile(r"(?:exceeded|failed) quota: ([^,:]+)[,:] ?(.*)", re.DOTALL), "the quota {}"),
+)
+
+
+def webhook_down(snapshot: Snapshot, keys: Sequence[ResourceKey], message: str) -> Finding | None:
+    if not (match := _DOWN.search(message)):
+        return None
+    name = match[1] or match[2]
+    owner, hook = next(
+        (pair for kind in (_VALIDATING, _MUTATING) for pair in _webhooks(snapshot, kind) if pair[1]["name"] == name),
+        (None, {}),
+    )
+    backend, about_backend, look = _backend(snapshot, hook.get("clientConfig") or {})
+    evidence = (message, f"It belongs to {owner}, and fails closed." if owner else "", about_backend)
+    fix = lines(
+        f"Bring {backend} back, then sync again.",
+        look,
+        "If it is gone for good, remove the webhook. Whatever it enforces is then not checked:" if owner else "",
+        kubectl("edit", owner) if owner else "",
+    )
+    summary = f"The webhook {name} does not answer from {backend}, so {listed(keys)} cannot be written."
+    return Finding("WebhookDown", ERROR, keys[0], summary, evidence, fix, snapshot.place(keys[0]))
+
+
+def denier_in(message: str) -> tuple[str, str] | None:
+    """Who refused, and why."""
+    matches = ((pattern.search(message), name) for pattern, name in _DENIERS)
+    return next(((name.format(match[1]), match[2].strip()) for match, name in matches if match), None)
+
+
+def admission_denied(snapshot: Snapshot, keys: Sequence[ResourceKey], message: str) -> Finding | None:
+    denier = denier_in(message)
+    if not denier and " is forbidden: " not in message:
+        return None
+    who, reason = denier or ("an admission rule of the cluster", message.partition(" is forbidden: ")[2])
+    place = snapshot.place(keys[0])
+    fix = f"Change the manifest {at(place)} to satisfy it, or ask the owner of {who} for an exception. Then sync again."
+    summary = f"{listed(keys)} is refused by {who}: {reason}"
+    return Finding("AdmissionDenied", ERROR, keys[0], summary, (message,), fix, place)
+
+
+def mutation_findings(snapshot: Snapshot) -> Iterator[Finding]:
+    theirs = {ResourceKey.from_row(row): row.get("status") for row in snapshot.app.resources}
+    for state in snapshot.comparison.resources:
+        changes = state.verdict.rewritten
+        if not changes or not state.live or not (hooks := list(_matching(snapshot, state.live.body))):
+            continue
+        paths = [change.path for change in changes]
+        is_flagged = theirs.get(state.key) == OUT_OF_SYNC and not state.differs
+        place = snapshot.place(state.key, paths[0])
+        yield Finding(
+            "WebhookMutation",
+            WARNING if is_flagged else INFO,
+            state.key,
+            f"A mutating webhook rewrites {listed(map(short_field, paths))} of {state.key} on every write.",
+            (*map(both_values, changes), *(f"This webhook matches: {hook}" for hook in hooks)),
+            lines(
+                f"No sync can make Git's value stick. Write the webhook's value {at(place)}, or ignore the field:",
+                ignore_block(state.key, paths),
+            ),
+            place,
+        )
+
+
+def _webhooks(snapshot: Snapshot, kind: GroupKind) -> Iterator[tuple[ResourceKey, Json]]:
+    for configuration in snapshot.ask(Listing(kind)) or ():
+        yield from ((ResourceKey.of(configuration), hook) for hook in maps_at(configuration, "webhooks"))
+
+
+def _matching(snapshot: Snapshot, body: Json) -> Iterator[str]:
+    key = ResourceKey.of(body)
+    for owner, hook in _webhooks(snapshot, _MUTATING):
+        if not any(_covers(rule, key) for rule in maps_at(hook, "rules")):
+            continue
+        if not selects(hook.get("objectSelector"), dig(body, "metadata", "labels")):
+            continue
+        namespace = snapshot.ask(Lookup(ResourceKey("", "Namespace", "", key.namespace))) if key.namespace else None
+        if not namespace or selects(hook.get("namespaceSelector"), dig(namespace, "metadata", "labels")):
+            yield f"{hook['name']} of {owner}"
+
+
+def _covers(rule: Json, key: ResourceKey) -> bool:
+    stem = key.kind.lower().removesuffix("y")
+    plurals = {stem, f"{stem}s", f"{stem}es", f"{stem}ies", f"{stem}ys", "*", "*/*"}
+    return bool({"*", key.group} & set(rule.get("apiGroups") or ()) and plurals & set(rule.get("resources") or ()))
+
+
+def _backend(snapshot: Snapshot, client: Json) -> tuple[str, str, str]:
+    """Its name, what is known of it, and a command that shows more."""
+    if not (service := client.get("service")):
+        return client.get("url") or "its backend", "", ""
+    key = ResourceKey("", "Service", service["namespace"], service["name"])
+    found = snapshot.ask(Lookup(key))
+    slices = Listing(
+        GroupKind("discovery.k8s.io", "EndpointSlice"), key.namespace, f"kubernetes.io/service-name={key.name}"
+    )
+    endpoints = [end for part in snapshot.ask(slices) or () for end in maps_at(part, "endpoints")]
+    ready = sum(dig(end, "conditions", "ready") is not False for end in endpoints)
+    state = "" if found is None else f"{key} has {ready} ready endpoints." if found else f"{key} does not exist."
+    return f"the {key}", state, block(f"kubectl -n {key.namespace} get pods,endpointslices")

@@ -1,0 +1,149 @@
+"""Containers that do not start, keep ending, or fail their probes."""
+
+import re
+from collections.abc import Iterator
+
+from tiphys.engine.explain.cause import HERE, Cause, Container
+from tiphys.engine.explain.configuration import configuration_cause
+from tiphys.engine.explain.images import PULL_REASONS, image_cause
+from tiphys.engine.explain.phrases import block, counted, lines, listed, span
+from tiphys.engine.explain.runs import describe_exit, last_words, masked, statuses_of
+from tiphys.engine.explain.snapshot import Snapshot
+from tiphys.model.objects import Json, dig, maps_at
+from tiphys.model.times import parse_time
+
+# A container that has run this long since its last crash is not ready for some other reason.
+_RECOVERED_SECONDS = 300
+_SLOW_START_SECONDS = 120
+_STOPPED_BY_A_SIGNAL = (137, 143)
+
+
+def container_causes(snapshot: Snapshot, pod: Json) -> Iterator[Cause]:
+    events = snapshot.events_of(pod)
+    for part, spec, status in statuses_of(pod):
+        own = [
+            one
+            for one in events
+            if dig(one, "involvedObject", "fieldPath") in (None, "", f"spec.{part}{{{spec['name']}}}")
+        ]
+        if not status.get("ready") and (cause := _cause(snapshot, Container(pod, part, spec, status, own))):
+            yield cause
+
+
+def _cause(snapshot: Snapshot, container: Container) -> Cause | None:
+    """A failing container goes round between waiting, running and terminated. Each must give the same answer."""
+    state = container.status.get("state") or {}
+    reason, message = dig(state, "waiting", "reason"), str(dig(state, "waiting", "message") or "")
+    if reason in PULL_REASONS:
+        return image_cause(snapshot, container)
+    if reason in ("CreateContainerConfigError", "CreateContainerError"):
+        missing = configuration_cause(snapshot, container.pod, container.title, message)
+        problem = f"{container.title} cannot be created: {re.sub(r' [(]pod: .*', '', message)}"
+        return missing or Cause("Unhealthy", problem, (message,), f"Correct the container {HERE}.", container.path())
+    ended = state.get("terminated") or dig(container.status, "lastState", "terminated")
+    running_for = snapshot.now - (parse_time(dig(state, "running", "startedAt")) or snapshot.now)
+    may_end = container.part == "initContainers" or dig(container.pod, "spec", "restartPolicy") != "Always"
+    if ended and running_for < _RECOVERED_SECONDS and (ended.get("exitCode") or not may_end):
+        return _why_it_ended(snapshot, container, ended)
+    if reason in ("CrashLoopBackOff", "RunContainerError", "PostStartHookError"):
+        return _crash(snapshot, container, {}, message or reason)
+    return _unready(snapshot, container, running_for) if "running" in state else None
+
+
+def _why_it_ended(snapshot: Snapshot, container: Container, ended: Json) -> Cause:
+    if ended.get("reason") == "OOMKilled":
+        return _out_of_memory(snapshot, container, ended)
+    for probe in ("liveness", "startup"):
+        said = container.said("Unhealthy", f"{probe.title()} probe")
+        is_blamed = any(f"failed {probe} probe" in str(event.get("message")) for event in container.events)
+        if is_blamed or (said and ended.get("exitCode") in _STOPPED_BY_A_SIGNAL):
+            cause = _probe(snapshot, container, probe, said, "is restarted because it fails")
+            return cause._replace(evidence=(*cause.evidence, *_history(snapshot, container, ended)))
+    return _crash(snapshot, container, ended, "")
+
+
+def _history(snapshot: Snapshot, container: Container, ended: Json) -> list[str]:
+    began, finished = parse_time(ended.get("startedAt")), parse_time(ended.get("finishedAt"))
+    lasted = f" after {span(finished - began)}" if began > 0 and finished else ""
+    restarts = counted(int(container.status.get("restartCount") or 0), "restart")
+    last_run = f"Its last run ended{lasted} with {describe_exit(ended)}; {restarts} so far." if ended else ""
+    return [last_run, *last_words(snapshot, container.pod, container.status)]
+
+
+def _crash(snapshot: Snapshot, container: Container, ended: Json, said: str) -> Cause:
+    metadata, code = container.pod["metadata"], ended.get("exitCode")
+    is_about_command = code in (0, 126, 127) or ended.get("reason") in ("StartError", "ContainerCannotRun")
+    if ended.get("reason") in ("StartError", "ContainerCannotRun"):
+        problem = f"{container.title} cannot start its command ({describe_exit(ended)})"
+    else:
+        problem = f"{container.title} keeps ending" + (f" with {describe_exit(ended)}" if ended else "")
+    advice = "Its process must keep running; for work that ends, use a Job" if code == 0 else "Mend what its log says"
+    field = "command" if is_about_command and container.spec.get("command") else "image"
+    fix = lines(
+        f"{advice}. Its {field} is set {HERE}. The whole log:",
+        block(f"kubectl -n {metadata['namespace']} logs {metadata['name']} -c {container.spec['name']} --previous"),
+    )
+    return Cause("CrashLoop", problem, (said, *_history(snapshot, container, ended)), fix, container.path(field))
+
+
+def _out_of_memory(snapshot: Snapshot, container: Container, ended: Json) -> Cause:
+    limit = dig(container.spec, "resources", "limits", "memory")
+    size = re.fullmatch(r"(\d+)([A-Za-z]*)", str(limit))
+    if limit:
+        problem = f"{container.title} is killed for using more than its memory limit of {limit}"
+        advice = f"Raise the limit {HERE}, or have the process use less:"
+    else:
+        problem = f"{container.title} has no memory limit, and is killed when its node runs out"
+        advice = f"Request the memory that it needs {HERE}, for example:"
+    amount = f"{int(size[1]) * 2}{size[2]}" if size else "1Gi"
+    fix = lines(advice, block(f"resources:\n  {'limits' if limit else 'requests'}:\n    memory: {amount}"))
+    path = container.path("resources", "limits", "memory")
+    return Cause("OOMKilled", problem, tuple(_history(snapshot, container, ended)), fix, path)
+
+
+def _unready(snapshot: Snapshot, container: Container, running_for: float) -> Cause | None:
+    probe = "startup" if container.spec.get("startupProbe") and not container.status.get("started") else "readiness"
+    said, settings = container.said("Unhealthy", f"{probe.title()} probe"), container.spec.get(f"{probe}Probe")
+    # Events expire after an hour.
+    is_overdue = settings and running_for > int(settings.get("initialDelaySeconds") or 0) + _SLOW_START_SECONDS
+    return _probe(snapshot, container, probe, said, "is not ready because it fails") if said or is_overdue else None
+
+
+def _probe(snapshot: Snapshot, container: Container, probe: str, said: str, effect: str) -> Cause:
+    settings = container.spec.get(f"{probe}Probe") or {}
+    how = next((name for name in ("httpGet", "tcpSocket", "grpc", "exec") if name in settings), "")
+    port, url_path = dig(settings, how, "port"), dig(settings, how, "path") or ""
+    ports = maps_at(container.spec, "ports")
+    declared = listed(
+        (f"{one['containerPort']} ({one['name']})" if "name" in one else one["containerPort"] for one in ports), 10
+    )
+    is_off = port and ports and not any(port in (one["containerPort"], one.get("name")) for one in ports)
+    target = f"{'GET ' if how == 'httpGet' else ''}{url_path} on port {port}".strip() if port else "a command"
+    status = re.search(r"statuscode: (\d+)", said)
+    if is_off and not status:
+        problem, fix = (
+            f"; it declares only {declared}",
+            f"Point the probe {HERE} at a port that the container listens on: {declared}.",
+        )
+    elif status:
+        problem, fix = (
+            f", which answers {status[1]}",
+            f"Correct the probe's path {HERE}, or see why the app answers {status[1]}.",
+        )
+    else:
+        problem, fix = (
+            "",
+            f"Check the probe {HERE}. If the app is only slow, raise its timeoutSeconds or add a startupProbe.",
+        )
+    evidence = (
+        masked(snapshot, container.pod, said) if how == "exec" else said,
+        ""
+        if not port
+        else f"The container declares the ports {declared}."
+        if ports
+        else "The container declares no ports.",
+    )
+    path = container.path(f"{probe}Probe", *((how, "path" if status else "port") if port else ()))
+    return Cause(
+        "ProbeFailing", f"{container.title} {effect} its {probe} probe ({target}{problem})", evidence, fix, path
+    )

@@ -1,0 +1,203 @@
+"""Edits in the cluster that are still there: by a person, an autoscaler or another controller."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from statistics import median
+
+from tiphys.engine.changes import Change, show
+from tiphys.engine.comparison import ResourceState
+from tiphys.engine.edits import additions, deleted_since_sync, edits_in
+from tiphys.engine.entries import SELF_HEAL, changes_in
+from tiphys.engine.explain.phrases import (
+    at,
+    both_values,
+    counted,
+    ignore_block,
+    lines,
+    listed,
+    short_field,
+    span,
+    tiphys,
+    when,
+)
+from tiphys.engine.explain.questions import Listing
+from tiphys.engine.explain.snapshot import Snapshot, event_time
+from tiphys.engine.ignore import Ignored
+from tiphys.model.finding import INFO, WARNING, Finding
+from tiphys.model.logbook import DRIFT
+from tiphys.model.objects import GroupKind, Json, ResourceKey, dig
+from tiphys.model.times import parse_time
+
+REPLICAS = ("spec", "replicas")
+RECENT_SECONDS = 3600
+_AUTOSCALER = GroupKind("autoscaling", "HorizontalPodAutoscaler")
+_REPEATS_OF_A_MACHINE = 3
+
+
+def drift_findings(snapshot: Snapshot) -> Iterator[Finding]:
+    comparison = snapshot.comparison
+    for state in comparison.resources:
+        by_writer: defaultdict[str, list[Change]] = defaultdict(list)
+        for change in edits_in(state, comparison):
+            if scaler := autoscaler_behind(snapshot, state.key, change):
+                yield _autoscaler_conflict(snapshot, state, change, scaler)
+            else:
+                by_writer[change.edit.manager if change.edit else ""].append(change)
+        for changes in by_writer.values():
+            is_machine = is_by_a_machine(snapshot, state.key, changes[0])
+            yield (_field_conflict if is_machine else _manual_drift)(snapshot, state, changes)
+    if not snapshot.app.is_syncing and (gone := deleted_since_sync(comparison)):
+        yield _deleted(snapshot, [snapshot.states[key] for key in sorted(gone)])
+
+
+def extra_field_findings(snapshot: Snapshot) -> Iterator[Finding]:
+    for state in snapshot.comparison.resources:
+        if not state.live or not state.target or not state.is_compared:
+            continue
+        ignored = Ignored.for_resource(state.key, snapshot.ignore_rules)
+        known = {change.path for change in state.verdict.changes}
+        added = [one for one in additions(state.target.body, state.live.body, ignored) if one.path not in known]
+        if added and not ignored.expressions:  # which may well select them
+            place = snapshot.place(state.key, added[0].path)
+            yield Finding(
+                "ExtraFields",
+                INFO,
+                state.key,
+                f"{state.key} has {listed(short_field(one.path) for one in added)}, added by hand and not in Git.",
+                tuple(f"{one.field} is {show(one.live, 200)}; {writer_of(snapshot, one)}" for one in added),
+                f"No sync removes these, and a new cluster would lack them. To keep them, add them {at(place)}.",
+                place,
+            )
+
+
+def autoscaler_behind(snapshot: Snapshot, key: ResourceKey, change: Change) -> Json | None:
+    if change.path != REPLICAS or (change.edit and change.edit.is_by_hand):
+        return None
+    for scaler in snapshot.ask(Listing(_AUTOSCALER, key.namespace)) or ():
+        target = dig(scaler, "spec", "scaleTargetRef") or {}
+        if (target.get("kind"), target.get("name")) == (key.kind, key.name):
+            return scaler
+    return None
+
+
+def autoscaler_fix(snapshot: Snapshot, key: ResourceKey) -> str:
+    place = at(snapshot.place(key, REPLICAS))
+    return lines(f"Drop `replicas` {place}. Or add this to the Application:", ignore_block(key, [REPLICAS]))
+
+
+def conflict_fix(snapshot: Snapshot, key: ResourceKey, changes: Sequence[Change]) -> str:
+    place, manager = at(snapshot.place(key, changes[0].path)), changes[0].manager
+    return lines(
+        f"Let one side own it. Stop {manager} from writing it, drop it {place}, or add this to the Application:",
+        ignore_block(key, [change.path for change in changes]),
+    )
+
+
+def is_by_a_machine(snapshot: Snapshot, key: ResourceKey, change: Change) -> bool:
+    if not change.edit or change.edit.is_by_hand:
+        return False
+    return change.edit.is_by_controller or len(heals_of(snapshot, key, change.manager)) >= _REPEATS_OF_A_MACHINE
+
+
+def heals_of(snapshot: Snapshot, key: ResourceKey, manager: str | None = None) -> list[Json]:
+    return [
+        entry
+        for entry in snapshot.logbook.of_type(DRIFT, snapshot.now - RECENT_SECONDS)
+        if entry.get("undoneBy") == SELF_HEAL and ResourceKey.from_row(entry.get("resource") or {}) == key
+        if manager is None or any(change.manager == manager for change in changes_in(entry))
+    ]
+
+
+def writer_of(snapshot: Snapshot, change: Change, noticed_at: float = 0) -> str:
+    if not change.edit:
+        return "Kubernetes records no writer for a removal or a new order"
+    through = f" through {change.edit.subresource}" if change.edit.subresource else ""
+    moment = parse_time(change.edit.time) or noticed_at
+    return f"written by {change.manager}{through} " + (
+        f"at {when(moment, snapshot.now)}" if moment else "at no recorded time"
+    )
+
+
+def how_often(snapshot: Snapshot, heals: Sequence[Json]) -> str:
+    moments = [parse_time(entry.get("time")) for entry in heals]
+    gaps = [later - earlier for earlier, later in pairwise(moments)]
+    pace = f", about every {span(median(gaps))}" if gaps else ""
+    return f"Self-heal has undone this {counted(len(heals), 'time')} in the last hour{pace}." if heals else ""
+
+
+def _outlook(snapshot: Snapshot, key: ResourceKey, manager: str) -> Iterator[str]:
+    if not snapshot.heals_itself:
+        yield "Self-heal is off, so no heal is due: this stays until the next sync overwrites it."
+        return
+    yield how_often(snapshot, heals_of(snapshot, key, manager))
+    due = max((parse_time(entry.get("nextHeal")) for entry in heals_of(snapshot, key)), default=0)
+    attempts = dig(snapshot.app.operation_state, "operation", "sync", "autoHealAttemptsCount")
+    if due:
+        yield f"The next heal is due {f'at {when(due, snapshot.now)}' if due > snapshot.now else 'now'}."
+    elif attempts:
+        yield f"Self-heal has run {counted(attempts, 'time')} in a row; the next heal follows its back-off."
+    else:
+        yield "Self-heal is on, and the next heal is due now."
+
+
+def _evidence(snapshot: Snapshot, state: ResourceState, changes: Sequence[Change]) -> tuple[str, ...]:
+    assert state.live
+    is_untimed = any(change.edit and not change.edit.time for change in changes)
+    events = snapshot.events_of(state.live.body) if is_untimed else []
+    noticed_at = next((event_time(event) for event in events if event.get("type") == "Normal"), 0)
+    facts = (f"{both_values(change)}; {writer_of(snapshot, change, noticed_at)}" for change in changes)
+    return (*facts, *_outlook(snapshot, state.key, changes[0].manager))
+
+
+def _manual_drift(snapshot: Snapshot, state: ResourceState, changes: Sequence[Change]) -> Finding:
+    first, key = changes[0], state.key
+    place = snapshot.place(key, first.path)
+    tool = f" with {first.manager}" if first.edit else ""
+    values = (
+        f", from {show(first.desired)} to {show(first.live)}"
+        if len(changes) == 1 and first.live != first.desired
+        else ""
+    )
+    summary = f"{listed(short_field(one.path) for one in changes)} of {key} was changed in the cluster{tool}{values}."
+    fix = lines(f"To keep the edit, commit it {at(place)}. To undo it:", _sync_only(snapshot, [key]))
+    return Finding("ManualDrift", WARNING, key, summary, _evidence(snapshot, state, changes), fix, place)
+
+
+def _field_conflict(snapshot: Snapshot, state: ResourceState, changes: Sequence[Change]) -> Finding:
+    fields = listed(short_field(change.path) for change in changes)
+    summary = f"{changes[0].manager} also writes {fields} of {state.key}, and disagrees with Git."
+    fix = conflict_fix(snapshot, state.key, changes)
+    return replace(_manual_drift(snapshot, state, changes), code="FieldConflict", summary=summary, fix=fix)
+
+
+def _autoscaler_conflict(snapshot: Snapshot, state: ResourceState, change: Change, scaler: Json) -> Finding:
+    name, spec = ResourceKey.of(scaler), scaler["spec"]
+    finding = _manual_drift(snapshot, state, [change])
+    bounds = f"{name} keeps it between {spec.get('minReplicas', 1)} and {spec.get('maxReplicas')}."
+    return replace(
+        finding,
+        code="AutoscalerConflict",
+        summary=f"{name} scales {state.key}, but Git also sets its replicas, to {show(change.desired)}.",
+        evidence=(bounds, *finding.evidence),
+        fix=autoscaler_fix(snapshot, state.key),
+    )
+
+
+def _deleted(snapshot: Snapshot, gone: Sequence[ResourceState]) -> Finding:
+    keys = [state.key for state in gone]
+    expiring = any(one.target and dig(one.target.body, "spec", "ttlSecondsAfterFinished") is not None for one in gone)
+    evidence = (
+        *(f"{key} was synced, is declared {at(snapshot.place(key))}, and no longer exists." for key in keys[:20]),
+        "A Job with ttlSecondsAfterFinished deletes itself; make it a hook." if expiring else "",
+        "Kubernetes records who deleted an object only in its audit log.",
+    )
+    fix = lines("If it should go, remove it from Git. To bring it back:", _sync_only(snapshot, keys))
+    summary = f"{listed(keys)} was deleted from the cluster, and is still in Git."
+    return Finding("ManualDrift", WARNING, keys[0], summary, evidence, fix, snapshot.place(keys[0]))
+
+
+def _sync_only(snapshot: Snapshot, keys: Sequence[ResourceKey]) -> str:
+    chosen = [f"--resource={key.group}:{key.kind}:{key.name}" for key in keys] if len(keys) <= 3 else []
+    return tiphys("app", "sync", snapshot.app.name, *chosen)

@@ -1,0 +1,69 @@
+"""Fields that cannot change once an object exists."""
+
+import re
+
+from tiphys.engine.changes import Change
+from tiphys.engine.explain.phrases import at, both_values, kubectl, lines, listed, short_field, tiphys
+from tiphys.engine.explain.snapshot import Snapshot
+from tiphys.model.finding import ERROR, Finding
+from tiphys.model.objects import ResourceKey
+from tiphys.model.paths import Path, field_name, parse_field
+
+_IMMUTABLE = re.compile(
+    r"immutable|updates to \w+(?: spec for fields other than .*)? are forbidden|may not (?:be )?change|cannot change"
+    r"|can ?not be (?:less than|changed|modified|updated)|only dynamically provisioned pvc can be resized",
+    re.IGNORECASE,
+)
+_NAMED = re.compile(r"(?:: |\[|, )([a-z][\w.\[\]]*): (?:Invalid value|Forbidden)")
+# Where the server only says that the spec is immutable: what may change all the same.
+_MUTABLE = {
+    "StatefulSet": (
+        *("replicas", "ordinals", "template", "updateStrategy", "revisionHistoryLimit", "minReadySeconds"),
+        "persistentVolumeClaimRetentionPolicy",
+    ),
+    "PersistentVolumeClaim": ("volumeAttributesClassName",),
+    "Pod": ("tolerations", "activeDeadlineSeconds"),
+}
+_RISKS = {
+    "PersistentVolumeClaim": "This DELETES THE DATA, unless the volume's reclaim policy is Retain; back it up first",
+    "PersistentVolume": "This can DELETE THE DATA, unless its reclaim policy is Retain; back it up first",
+    "CustomResourceDefinition": "This DELETES EVERY OBJECT of that kind; export them first",
+    "StatefulSet": "With --cascade=orphan its pods keep running and its claims keep their data and size",
+    "Deployment": "Its pods stop until the new ones are ready; no stored data is lost",
+    "DaemonSet": "Its pods stop until the new ones are ready; no stored data is lost",
+    "Service": "It is unreachable meanwhile, and its address may change; no stored data is lost",
+    "Job": "The Job runs again; no stored data is lost",
+}
+
+
+def is_immutable(key: ResourceKey, message: str) -> bool:
+    # For a Job the server quotes the whole template first, and the verdict may have been cut off.
+    return bool(_IMMUTABLE.search(message)) or (key.kind == "Job" and "spec.template: Invalid value" in message)
+
+
+def immutable_field(snapshot: Snapshot, key: ResourceKey, message: str) -> Finding:
+    state = snapshot.states.get(key)
+    named = [parse_field(name) for name in _NAMED.findall(message)] or [("spec",)]
+    changes = [change for change in (state.verdict.changes if state else ()) if _is_frozen(key, change, named)]
+    paths = [change.path for change in changes] or named
+    place = snapshot.place(key, paths[0])
+    keeps_pods = key.kind == "StatefulSet" and not any(path[:2] == ("spec", "selector") for path in paths)
+    risk = _RISKS.get(key.kind, "Whatever it holds that is not in Git is lost")
+    if key.kind == "StatefulSet" and not keeps_pods:
+        risk = "Its pods stop; its claims keep their data, unless persistentVolumeClaimRetentionPolicy says Delete"
+    fix = lines(
+        f"Either undo the change {at(place)}, or give the {key.kind} a new name, or delete it and sync. {risk}:",
+        kubectl("delete", key, "--cascade=orphan" if keeps_pods else ""),
+        tiphys("app", "sync", snapshot.app.name),
+    )
+    summary = f"Git changes {listed(map(short_field, paths))} of {key}, which cannot change once it exists."
+    evidence = (*map(both_values, changes), message if len(message) < 400 else f"{message[:250]} … {message[-100:]}")
+    return Finding("ImmutableField", ERROR, key, summary, evidence, fix, place)
+
+
+def _is_frozen(key: ResourceKey, change: Change, named: list[Path]) -> bool:
+    fields = (field_name(path).partition("[")[0] for path in named)
+    # The server speaks of clusterIPs where a manifest has clusterIP.
+    is_named = any(change.field.startswith(name) or name.startswith(change.field) for name in fields)
+    is_free = ("spec",) in named and len(change.path) > 1 and change.path[1] in _MUTABLE.get(key.kind, ())
+    return is_named and not is_free

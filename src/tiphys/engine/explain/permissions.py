@@ -1,0 +1,63 @@
+"""Requests that RBAC refused."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from tiphys.engine.explain.phrases import listed
+from tiphys.engine.explain.snapshot import Snapshot
+from tiphys.engine.grants import RBAC, Need, grants_for
+from tiphys.model.finding import ERROR, Finding
+from tiphys.model.objects import ResourceKey
+from tiphys.model.yaml_text import to_yaml
+
+_CANNOT = re.compile(
+    r'User "(?P<user>[^"]+)" cannot (?P<verb>\w+) resource "(?P<resource>[^"]+)" in API group "(?P<group>[^"]*)"'
+    r'(?: in the namespace "(?P<namespace>[^"]+)")?'
+)
+_ESCALATION = re.compile(r'user "(?P<user>[^"]+)" \(groups=.*is attempting to grant RBAC permissions')
+
+
+def is_permission_error(message: str) -> bool:
+    return bool(_CANNOT.search(message) or _ESCALATION.search(message))
+
+
+def forbidden(snapshot: Snapshot, refusals: Mapping[ResourceKey, str]) -> Finding:
+    first, message = next(iter(refusals.items()))
+    match = _CANNOT.search(message) or _ESCALATION.search(message)
+    assert match
+    user = match["user"]
+    needs = list(dict.fromkeys(need for key, said in refusals.items() for need in _needs(snapshot, key, said)))
+    scope = listed(f"in the namespace {need.namespace}" if need.namespace else "at the cluster scope" for need in needs)
+    what = listed(f"{need.verb} {need.resource}{need.group and '.'}{need.group}" for need in needs)
+    # Named after what it grants, so that applying a later fix takes no earlier grant away.
+    name = "-".join(["tiphys", snapshot.app.name[:100], *dict.fromkeys(need.resource for need in needs)][:5])
+    grants = grants_for(user, needs, f"{name}-{needs[0].verb}".replace("/", "-"))
+    fix = "# Apply this with kubectl apply -f, then sync again. `tiphys doctor` checks all other permissions.\n"
+    return Finding(
+        "Forbidden",
+        ERROR,
+        first,
+        f"The controller's identity {user} may not {what} {scope}.",
+        tuple(f"{key}: {said}" for key, said in refusals.items()),
+        fix + "---\n".join(map(to_yaml, grants)),
+        snapshot.place(first),
+    )
+
+
+def _needs(snapshot: Snapshot, key: ResourceKey, message: str) -> Iterator[Need]:
+    if _ESCALATION.search(message):
+        verb = "bind" if key.kind.endswith("Binding") else "escalate"
+        kinds = (
+            ("roles", "clusterroles")
+            if key.kind == "RoleBinding"
+            else (f"{key.kind.lower().removesuffix('binding')}s",)
+        )
+        yield from (Need(verb, RBAC, kind, key.namespace) for kind in kinds)
+    for match in _CANNOT.finditer(message):
+        verbs = [match["verb"]]
+        state = snapshot.states.get(key)
+        if verbs[0] in ("patch", "create") and state and not state.live:
+            verbs = ["create", "patch"]  # an apply that creates needs both
+        elif verbs[0] in ("list", "watch"):
+            verbs = ["get", "list", "watch"]
+        yield from (Need(verb, match["group"], match["resource"], match["namespace"] or "") for verb in verbs)

@@ -1,0 +1,104 @@
+"""The pieces that findings are written with."""
+
+import shlex
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from tiphys.engine.changes import Change, show
+from tiphys.model.manifest import Origin
+from tiphys.model.objects import ResourceKey
+from tiphys.model.packed import pack
+from tiphys.model.paths import Item, Path, field_name
+from tiphys.model.times import format_time
+from tiphys.model.yaml_text import to_yaml
+
+
+def listed(items: Iterable[object], most: int = 3) -> str:
+    texts = list(dict.fromkeys(map(str, items)))
+    if len(texts) > most:
+        texts[most:] = [f"{len(texts) - most} more"]
+    return " and ".join(filter(None, (", ".join(texts[:-1]), *texts[-1:])))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    seconds = max(0, round(seconds))
+    size, unit = next(
+        (step for step in ((86400, "days"), (3600, "h"), (60, "min")) if seconds >= 2 * step[0]), (1, "s")
+    )
+    return f"{seconds // size:.0f} {unit}"
+
+
+def when(moment: float, now: float) -> str:
+    distance = f"in {span(moment - now)}" if moment > now + 1 else f"{span(now - moment)} ago"
+    return f"{format_time(moment)} ({distance})"
+
+
+def at(place: Origin | None) -> str:
+    return f"at {place}" if place else "in Git"
+
+
+def lines(*parts: str) -> str:
+    return "\n".join(filter(None, parts))
+
+
+def block(text: str) -> str:
+    """A command or a snippet, set off from the words around it."""
+    return textwrap.indent(text.rstrip("\n"), "  ")
+
+
+def tiphys(*arguments: str) -> str:
+    return block(shlex.join(("tiphys", *arguments)))
+
+
+def kubectl(verb: str, key: ResourceKey, *arguments: str) -> str:
+    kind = key.kind.lower() + (f".{key.group}" if "." in key.group else "")
+    scope = ("-n", key.namespace) if key.namespace else ()
+    return block(shlex.join(("kubectl", *scope, verb, kind, *filter(None, (key.name, *arguments)))))
+
+
+def short_field(path: Path) -> str:
+    return field_name(path).removeprefix("spec.").removeprefix("template.spec.")
+
+
+def both_values(change: Change, live: str = "live") -> str:
+    return f"{change.field}: {live} {show(change.live, 200)}, Git has {show(change.desired, 200)}"
+
+
+def ignore_block(key: ResourceKey, paths: Sequence[Path]) -> str:
+    """For the Application. Without the sync option, the next sync would still overwrite these fields."""
+    keyed = [path for path in paths if any(isinstance(step, Item) and step.keys for step in path)]
+    rule = {
+        "group": key.group,
+        "kind": key.kind,
+        "name": key.name,
+        "jsonPointers": [pointer(path) for path in paths if path not in keyed],
+        "jqPathExpressions": list(map(_jq_path, keyed)),
+    }
+    spec = {
+        "ignoreDifferences": [{name: value for name, value in rule.items() if value}],
+        "syncPolicy": {"syncOptions": ["RespectIgnoreDifferences=true"]},
+    }
+    return block(to_yaml({"spec": spec}))
+
+
+def pointer(path: Path) -> str:
+    steps = (step.label if isinstance(step, Item) else step for step in path if step != Item("order"))
+    return "".join("/" + step.replace("~", "~0").replace("/", "~1") for step in steps)
+
+
+def _jq_path(path: Path) -> str:
+    text = ""
+    for step in (step for step in path if step != Item("order")):
+        if isinstance(step, str):
+            text += f".{step}" if step.isidentifier() and step.isascii() else f".{pack(step).decode()}"
+        elif step.keys:
+            # The manifest may leave a port's protocol out.
+            name, value = next((pair for pair in step.keys if pair[0] != "protocol"), step.keys[0])
+            text += f"[]? | select(.{name} == {pack(value).decode()}) | "
+        else:
+            text += f"[{step.label}]" if not text.endswith(" ") else f".[{step.label}]"
+    return text.removesuffix(" | ")

@@ -1,0 +1,137 @@
+"""Findings about getting the manifests at all."""
+
+import re
+from collections.abc import Iterator
+
+from tiphys.engine.explain.permissions import forbidden, is_permission_error
+from tiphys.engine.explain.phrases import at, block, lines, listed, tiphys
+from tiphys.engine.explain.snapshot import Snapshot
+from tiphys.model.errors import InvalidSpec, NotInRepository, RenderError, RepositoryUnavailable
+from tiphys.model.finding import ERROR, WARNING, Finding
+from tiphys.model.logins import is_ssh
+from tiphys.model.manifest import Origin
+from tiphys.model.source import short_revisions, sources_in
+from tiphys.model.yaml_text import to_yaml
+
+_NO_ENTRY = re.compile(r"credentials|authenticat|SSH key|HTTP 40[13]|status code: 40[13]|denied|401", re.IGNORECASE)
+_NO_REPOSITORY = re.compile(
+    r"cannot read the repository|failed to list refs|repository not|unable to resolve|has no branch|no such folder"
+    r"|path does not exist|failed to fetch|dial tcp",
+    re.IGNORECASE,
+)
+_PLACE = re.compile(r"([^\s:]+\.\w+)(?::(\d+))?: ")
+_BLOCKING = ("ComparisonError", "InvalidSpecError", "UnknownError")
+
+
+def source_findings(snapshot: Snapshot) -> Iterator[Finding]:
+    comparison, failure = snapshot.comparison, snapshot.comparison.failure
+    if isinstance(failure, RepositoryUnavailable | NotInRepository):
+        yield _unreachable(snapshot, str(failure))
+    elif isinstance(failure, RenderError):
+        yield _render_error(snapshot, str(failure), Origin(failure.file, failure.line) if failure.file else None)
+    own = [found for found in comparison.conditions if found.type in _BLOCKING]
+    for condition in own:
+        if condition.message != str(failure) or isinstance(failure, InvalidSpec):
+            yield _from_condition(snapshot, condition.type, condition.message)
+    if not own:
+        yield from _controller_s_errors(snapshot)
+    for note in comparison.notes:
+        if note.type == "UnknownFieldWarning":
+            place = _place_in(note.message)
+            summary, fix = f"{note.message.partition(': ')[2]}.", f"Correct its spelling or indentation {at(place)}."
+            yield Finding("InvalidManifest", WARNING, snapshot.app.key, summary, (note.message,), fix, place)
+
+
+def _controller_s_errors(snapshot: Snapshot) -> Iterator[Finding]:
+    """What the controller meets and we do not: it has another identity, network and cache, and may be behind."""
+    app = snapshot.app
+    seen = short_revisions(app.section("status", "sync"))
+    latest = short_revisions({"revisions": list(snapshot.comparison.revisions)})
+    for row in (row for row in app.conditions if row.get("type") in _BLOCKING):
+        message = str(row.get("message"))
+        if seen and latest and seen != latest and _place_in(message):
+            yield Finding(
+                "NotSyncedYet",
+                WARNING,
+                app.key,
+                f"The controller is still at the broken commit {seen}; the newer {latest} renders.",
+                (f"At {seen}: {message}",),
+                lines("Have it look at Git now:", tiphys("app", "get", app.name, "--refresh")),
+            )
+        else:
+            yield _from_condition(snapshot, str(row.get("type")), message)
+
+
+def _from_condition(snapshot: Snapshot, kind: str, message: str) -> Finding:
+    app = snapshot.app
+    if is_permission_error(message):
+        return forbidden(snapshot, {app.key: message})
+    if kind != "InvalidSpecError" and (_NO_REPOSITORY.search(message) or _NO_ENTRY.search(message)):
+        return _unreachable(snapshot, message)
+    place = _place_in(message)
+    if kind == "InvalidSpecError" or message.startswith("jqPathExpressions"):
+        where = f"Correct it {at(place)}." if place else "Correct the Application, or the setting that is named:"
+        fix = lines(where, "" if place else block(f"kubectl -n {app.key.namespace} edit application {app.name}"))
+        return Finding("InvalidManifest", ERROR, app.key, f"It cannot be synced: {message}", (message,), fix, place)
+    if place or re.search(r"manifest|helm|kustomize|jsonnet", message, re.IGNORECASE):
+        return _render_error(snapshot, message, place)
+    fix = lines("Check the installation:", tiphys("doctor"))
+    return Finding("Unhealthy", ERROR, app.key, f"The controller cannot compare it: {message}", (message,), fix)
+
+
+def _render_error(snapshot: Snapshot, message: str, place: Origin | None) -> Finding:
+    app, commit = snapshot.app, short_revisions({"revisions": list(snapshot.comparison.revisions)})
+    evidence = (message, commit and f"The commit is {commit}.", "Nothing is applied or pruned until it renders.")
+    fix = lines(f"Correct it {at(place)} and push. To check the result:", tiphys("app", "manifests", app.name))
+    return Finding("RenderError", ERROR, app.key, f"The source does not render: {message}", evidence, fix, place)
+
+
+def _unreachable(snapshot: Snapshot, message: str) -> Finding:
+    app, sources = snapshot.app, sources_in(snapshot.app.section("spec"))
+    source = next((one for one in sources if str(one.get("repoURL")) in message), sources[0] if sources else {})
+    url, revision = str(source.get("repoURL")), source.get("targetRevision") or "HEAD"
+    plain = message.replace(url, "")
+    evidence = (message, f"The source is {url}, revision {revision}, {_content(source)}.")
+    if re.search(r"no such folder|path does not exist", plain):
+        paths = listed(one.get("path") for one in sources if one.get("path") and str(one["path"]) in message)
+        summary = f"The path {paths or source.get('path')} does not exist at the revision {revision}."
+        fix = lines(
+            "Restore the folder, or point the app at its new path:", tiphys("app", "set", app.name, "--path=PATH")
+        )
+    elif re.search(r"has no |unable to resolve", plain) and "credentials" not in plain:
+        summary = f"The revision or chart that the app asks for does not exist: {message}"
+        fix = lines("Push it, or name one that exists:", tiphys("app", "set", app.name, "--revision=REVISION"))
+    elif "host key" in plain.lower():
+        summary = f"The SSH host key of {url} is not trusted."
+        fix = lines(
+            "Check the host's key with its owner, then add it to ssh_known_hosts:",
+            block(f"kubectl -n {app.key.namespace} edit configmap argocd-ssh-known-hosts-cm"),
+        )
+    elif _NO_ENTRY.search(plain):
+        summary = f"The credentials for {url} are missing or refused."
+        fix = lines("Put working credentials in its repository Secret:", _secret(url, app.key.namespace, source))
+    else:
+        summary = f"The repository {url} cannot be read."
+        fix = lines("Check the address, and that its server is up. It is tried again by itself:", tiphys("doctor"))
+    return Finding("RepoUnreachable", ERROR, app.key, summary, evidence, fix)
+
+
+def _content(source: dict[str, object]) -> str:
+    return f"chart {source['chart']}" if source.get("chart") else f"path {source.get('path') or '.'}"
+
+
+def _secret(url: str, namespace: str, source: dict[str, object]) -> str:
+    login = {"sshPrivateKey": "KEY"} if is_ssh(url) else {"username": "USER", "password": "TOKEN"}
+    labels = {"argocd.argoproj.io/secret-type": "repository"}
+    secret = {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "repository-login", "namespace": namespace, "labels": labels},
+        "stringData": {"url": url, "type": "helm" if source.get("chart") else "git", **login},
+    }
+    return block(to_yaml(secret))
+
+
+def _place_in(message: str) -> Origin | None:
+    place = _PLACE.match(message)
+    return Origin(place[1], int(place[2] or 0)) if place and not place[1].startswith("spec.") else None

@@ -1,0 +1,71 @@
+"""Paths into an object, in which a list item is named by its keys where it has any."""
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+
+class Absent(Enum):
+    ABSENT = "absent"
+
+
+ABSENT = Absent.ABSENT
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """A list item in a path: its index, or its keys."""
+
+    label: str
+    keys: tuple[tuple[str, Any], ...] = field(default=(), compare=False)
+
+    @classmethod
+    def named(cls, name: str) -> "Item":
+        return cls(name, (("name", name),))
+
+    def index_in(self, items: list[Any]) -> int | None:
+        """A key that an item leaves out, such as a port's protocol, is taken to be the default."""
+        if not self.keys:
+            return int(self.label) if self.label.isdecimal() and int(self.label) < len(items) else None
+        given = [
+            [item[key] == value for key, value in self.keys if key in item] if isinstance(item, dict) else []
+            for item in items
+        ]
+        fitting = [index for index, matches in enumerate(given) if matches and all(matches)]
+        return max(fitting, key=lambda index: len(given[index]), default=None)
+
+
+Path = tuple[str | Item, ...]
+
+
+def field_name(path: Path) -> str:
+    return "".join(f"[{step.label}]" if isinstance(step, Item) else f".{step}" for step in path)[1:]
+
+
+def parse_field(name: str) -> Path:
+    """From the server's `spec.containers[0].image`."""
+    steps = re.findall(r"\[([^\]]*)\]|([^.\[]+)", name)
+    return tuple(key or (Item(inner) if inner.isdecimal() else inner) for inner, key in steps)
+
+
+def value_at(value: Any, path: Path) -> Any:
+    """ABSENT where the path leads nowhere."""
+    for step in path:
+        if isinstance(step, Item):
+            index = step.index_in(value) if isinstance(value, list) else None
+            value = ABSENT if index is None else value[index]
+        else:
+            value = value.get(step, ABSENT) if isinstance(value, dict) else ABSENT
+    return value
+
+
+def path_to_json(path: Path) -> list[Any]:
+    return [{"label": step.label, "keys": dict(step.keys)} if isinstance(step, Item) else step for step in path]
+
+
+def path_from_json(steps: list[Any]) -> Path:
+    return tuple(
+        Item(str(step.get("label")), tuple((step.get("keys") or {}).items())) if isinstance(step, dict) else str(step)
+        for step in steps
+    )

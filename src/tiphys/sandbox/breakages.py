@@ -1,0 +1,48 @@
+"""Failures that `tiphys sandbox --break` stages in the example, for `tiphys why` to explain."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from tiphys.kube.client import MERGE_PATCH, Client
+from tiphys.sources.git import commit_all
+
+_WEB = "web/deployment.yaml"
+_IMAGE = "example.com/web:1.0"
+
+
+class Breakage(NamedTuple):
+    app: str
+    code: str  # of the finding that explains it
+    story: str
+    edits: tuple[tuple[str, str, str], ...] = ()  # file, old text, new text
+
+
+BREAKAGES = {
+    "image": Breakage("dev-web", "ImagePull", "Use a tag that was never pushed", ((_WEB, "web:1.0", "web:missing"),)),
+    "crash": Breakage("dev-web", "CrashLoop", "Release a version that crashes", ((_WEB, "web:1.0", "web:fail"),)),
+    "capacity": Breakage(
+        "dev-web",
+        "Unschedulable",
+        "Request 2000 cores in place of 2000m",
+        ((_WEB, _IMAGE, f"{_IMAGE}\n          resources:\n            requests: {{cpu: 2000}}"),),
+    ),
+    "immutable": Breakage("dev-web", "ImmutableField", "Rename the selector", ((_WEB, "{app: web}", "{app: shop}"),)),
+    "syntax": Breakage("dev-web", "RenderError", "Indent a line with a tab", ((_WEB, "  replicas", "\treplicas"),)),
+    "hook": Breakage(
+        "dev-worker",
+        "HookFailed",
+        "Release a migration that fails",
+        (("worker/values.yaml", "migrate:1.0", "migrate:fail"), ("worker/values.yaml", "worker:1.0", "worker:1.1")),
+    ),
+    "hotfix": Breakage("dev-web", "DriftReverted", "Scale up by hand, under self-heal"),
+}
+
+
+async def stage(breakage: Breakage, example: Path, client: Client) -> None:
+    if not breakage.edits:
+        path, query = "/apis/apps/v1/namespaces/dev/deployments/web", {"fieldManager": "kubectl-edit"}
+        await client.request("PATCH", path, {"spec": {"replicas": 6}}, query=query, media=MERGE_PATCH)
+        return
+    for file, old, new in breakage.edits:
+        (example / file).write_text((example / file).read_text().replace(old, new))
+    commit_all(example, breakage.story)

@@ -1,0 +1,120 @@
+"""Why an app is unwell, worked out here and now. It needs no controller, or takes Argo CD's word where it must."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from tiphys.controller.investigator import Investigator
+from tiphys.engine.explain import explain, in_order
+from tiphys.engine.explain.second_opinion import with_the_controller_s_word
+from tiphys.engine.support import open_to_all, without_restrictions
+from tiphys.host.concurrency import map_concurrently
+from tiphys.kube.errors import ApiError
+from tiphys.kube.logbooks import read_logbook
+from tiphys.model.application import Application
+from tiphys.model.finding import ERROR, Finding
+from tiphys.model.live import HEALTHY, SYNCED, UNKNOWN
+from tiphys.model.logbook import Logbook
+from tiphys.model.objects import APPLICATION, Json, ResourceKey
+from tiphys.model.operation import ERROR as ERRED
+from tiphys.model.operation import FAILED
+from tiphys.model.settings import HealthScript
+from tiphys.service.apps import list_apps
+from tiphys.service.installation import Installed, read_installation
+from tiphys.service.session import Session
+
+
+@dataclass(frozen=True)
+class Explanation:
+    app: str
+    sync: str
+    health: str
+    findings: list[Finding] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    could_look: bool = True
+    revisions: tuple[str, ...] = ()
+
+    @property
+    def has_errors(self) -> bool:
+        return any(finding.severity == ERROR for finding in self.findings)
+
+    def to_json(self) -> Json:
+        findings = [finding.to_json() for finding in self.findings]
+        return {
+            "app": self.app,
+            "sync": self.sync,
+            "health": self.health,
+            "findings": findings,
+            "unchecked": self.unchecked,
+        }
+
+
+async def explain_app(session: Session, app: Application, health_scripts: tuple[HealthScript, ...] = ()) -> Explanation:
+    """With the findings of the unwell apps below it."""
+    installed = await read_installation(session, health_scripts)
+    apps = {other.key: other for other in await list_apps(session)} if any(_children(app)) else {}
+    family = [app, *filter(looks_unwell, _below(app, apps, {app.key}))]
+    own, *others = await map_concurrently(lambda member: _explain(installed, member), family, at_once=6)
+    findings = in_order([finding for one in (own, *others) for finding in one.findings])
+    unchecked = own.unchecked + [f"{other.app}: {reason}" for other in others for reason in other.unchecked]
+    return replace(own, findings=findings, unchecked=unchecked)
+
+
+async def explain_unwell_apps(
+    session: Session, selector: str = "", health_scripts: tuple[HealthScript, ...] = ()
+) -> list[Explanation]:
+    apps = list(filter(looks_unwell, await list_apps(session, selector)))
+    installed = await read_installation(session, health_scripts)
+    explained = await map_concurrently(lambda app: _explain(installed, app), apps, at_once=6)
+    unwell = [one for one in explained if one.findings or (one.sync, one.health) != (SYNCED, HEALTHY)]
+    return sorted(unwell, key=lambda one: not one.has_errors)
+
+
+async def app_logbook(session: Session, app: Application) -> Logbook:
+    return await read_logbook(session.client, app)
+
+
+def looks_unwell(app: Application) -> bool:
+    """By its status."""
+    is_green = (app.text("status", "sync", "status"), app.text("status", "health", "status")) == (SYNCED, HEALTHY)
+    return (
+        not is_green
+        or app.is_syncing
+        or bool(app.deleting_since)
+        or app.operation_state.get("phase") in (FAILED, ERRED)
+    )
+
+
+async def _explain(installed: Installed, app: Application) -> Explanation:
+    comparer, subject = installed.for_app(app)
+    # Reading breaks no project's rule. If the controller objects, its conditions say so.
+    subject = replace(
+        subject, project=subject.project and open_to_all(), settings=without_restrictions(subject.settings)
+    )
+    try:
+        comparison, unchecked = with_the_controller_s_word(await comparer.compare(subject))
+    except ApiError as error:
+        sync, health = (app.text("status", part, "status") or UNKNOWN for part in ("sync", "health"))
+        return Explanation(app.name, sync, health, unchecked=[str(error)], could_look=False)
+    investigator = Investigator(installed.world, comparer, subject, comparison)
+    findings = await investigator.run(explain)
+    return Explanation(
+        app.name,
+        comparison.sync,
+        comparison.health,
+        findings,
+        unchecked + investigator.unchecked,
+        not unchecked,
+        comparison.revisions,
+    )
+
+
+def _children(app: Application) -> Iterator[ResourceKey]:
+    return (key for key in map(ResourceKey.from_row, app.resources) if key.group_kind == APPLICATION)
+
+
+def _below(app: Application, apps: dict[ResourceKey, Application], seen: set[ResourceKey]) -> Iterator[Application]:
+    for key in _children(app):
+        if key in apps and key not in seen:
+            seen.add(key)
+            yield apps[key]
+            yield from _below(apps[key], apps, seen)
