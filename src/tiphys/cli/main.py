@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from tiphys.cli import app_change, app_read, app_sync, doctor, health, migrate, run, why
+from tiphys.cli import adopt, app_change, app_read, app_sync, doctor, health, migrate, run, why
 from tiphys.cli.command import ReaderLeft
 from tiphys.cli.text import print_error
 from tiphys.model.errors import TiphysError
@@ -44,7 +44,7 @@ def completion(shell: str) -> None:
 
 for command in (*run.COMMANDS, why.why, doctor.doctor, health.health, migrate.migrate):
     tiphys.add_command(command)
-for command in (*app_read.COMMANDS, *app_change.COMMANDS, *app_sync.COMMANDS, why.logbook):
+for command in (*app_read.COMMANDS, *app_change.COMMANDS, *app_sync.COMMANDS, why.logbook, adopt.adopt):
     app.add_command(command)
 
 
