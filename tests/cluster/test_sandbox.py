@@ -9,6 +9,8 @@ from support.git import git
 from support.manifests import deployment
 from support.product import TIPHYS, environment, run_tiphys
 from support.waiting import eventually
+from tiphys.sandbox.breakages import BREAKAGES
+from tiphys.sandbox.first_apps import example_apps
 
 
 def test_the_example_deploys_follows_commits_and_is_cleaned_up_on_ctrl_c(tmp_path):
@@ -47,3 +49,15 @@ def test_check_tells_whether_one_s_own_repository_deploys(repo, tmp_path):
     assert good.returncode == 0, good.stderr
     bad = run_tiphys(tmp_path, "sandbox", "--check", "--repo", repo.folder, "--path", "bad")
     assert bad.returncode == 20 and "bad/web.yaml:" in bad.stderr
+
+
+def test_a_staged_failure_is_explained(tmp_path):
+    result = run_tiphys(tmp_path, "sandbox", "--check", "--break", "capacity")
+    assert result.returncode == 0 and "error Unschedulable  web/deployment.yaml:17" in result.stdout, result.stderr
+
+
+def test_each_breakage_is_offered_and_fits_the_example(tmp_path):
+    assert "|".join(BREAKAGES) in run_tiphys(tmp_path, "sandbox", "--help").stdout
+    example_apps(tmp_path / "example")
+    edits = [edit for breakage in BREAKAGES.values() for edit in breakage.edits]
+    assert [file for file, old, _ in edits if old not in (tmp_path / "example" / file).read_text()] == []

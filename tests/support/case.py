@@ -1,5 +1,7 @@
 """One test's namespace, repository and Applications, driven through the Kubernetes API."""
 
+import json
+
 from support import manifests
 from support.product import run_tiphys
 from support.waiting import eventually
@@ -168,3 +170,31 @@ class Case:
         result = run_tiphys(self.home, *arguments, *flags, stdin=stdin)
         assert result.returncode == code, result.stdout + result.stderr
         return result
+
+    def why(self, app, *flags):
+        """The explanation, and the exit code under `exit`."""
+        place = ("--kubeconfig", self.cluster.plane.kubeconfig, "--namespace", self.control_namespace)
+        result = run_tiphys(self.home, "why", app.name, "-o", "json", *place, *flags)
+        assert result.stdout, result.stderr
+        return json.loads(result.stdout) | {"exit": result.returncode}
+
+    def codes(self, app, *flags):
+        return [finding["code"] for finding in self.why(app, *flags)["findings"]]
+
+    def finding(self, app, code, *texts):
+        """Waits until it comes first, and checks that it names each of `texts`."""
+        seen = []
+
+        def first():
+            seen[:] = self.why(app)["findings"]
+            return seen and seen[0]["code"] == code and seen[0]
+
+        found = eventually(first, lambda: f"{code} comes first, in {seen}")
+        words = "\n".join([found["summary"], *found["evidence"], found["fix"]])
+        assert found["evidence"] and found["fix"] and [text for text in texts if text not in words] == [], words
+        return found
+
+    def line_of(self, finding):
+        """The text in Git that a finding points to."""
+        source = finding["source"]
+        return (self.repo.folder / source["file"]).read_text().splitlines()[source["line"] - 1].strip()

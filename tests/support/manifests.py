@@ -77,3 +77,14 @@ def application(name, url, destination_namespace, path="app", source=None, final
     }
     manifest = resource("argoproj.io/v1alpha1", "Application", name, {"spec": body})
     return with_metadata(manifest, finalizers=list(finalizers)) if finalizers else manifest
+
+
+def claim(name, storage_class=None, **notes):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    chosen = {"storageClassName": storage_class} if storage_class else {}
+    return resource("v1", "PersistentVolumeClaim", name, {"spec": spec | chosen}, **notes)
+
+
+def with_pod(workload, **spec):
+    template = workload["spec"]["template"]
+    return workload | {"spec": workload["spec"] | {"template": template | {"spec": template["spec"] | spec}}}

@@ -1,4 +1,4 @@
-"""The switches for what Tiphys does differently from Argo CD: `tiphys.NAME` in argocd-cm, `tiphys.io/NAME` on an app."""
+"""Switches for what differs from Argo CD: `tiphys.NAME` in argocd-cm, `tiphys.io/NAME` on an app."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields

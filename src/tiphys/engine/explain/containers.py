@@ -16,6 +16,7 @@ from tiphys.model.times import parse_time
 _RECOVERED_SECONDS = 300
 _SLOW_START_SECONDS = 120
 _STOPPED_BY_A_SIGNAL = (137, 143)
+_ADVICE = dict.fromkeys((126, 127, 128), "Name a command that the image has and can run")
 
 
 def container_causes(snapshot: Snapshot, pod: Json) -> Iterator[Cause]:
@@ -77,7 +78,11 @@ def _crash(snapshot: Snapshot, container: Container, ended: Json, said: str) -> 
         problem = f"{container.title} cannot start its command ({describe_exit(ended)})"
     else:
         problem = f"{container.title} keeps ending" + (f" with {describe_exit(ended)}" if ended else "")
-    advice = "Its process must keep running; for work that ends, use a Job" if code == 0 else "Mend what its log says"
+    advice = (
+        "Its process must keep running; for work that ends, use a Job"
+        if code == 0
+        else _ADVICE.get(code or 0, "Mend what its log says")
+    )
     field = "command" if is_about_command and container.spec.get("command") else "image"
     fix = lines(
         f"{advice}. Its {field} is set {HERE}. The whole log:",

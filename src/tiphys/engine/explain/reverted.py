@@ -82,7 +82,7 @@ def _without_a_record(snapshot: Snapshot) -> Iterator[Finding]:
     """Argo CD keeps no logbook, but its last operation shows what it healed."""
     state = snapshot.app.operation_state
     request, moment = dig(state, "operation", "sync") or {}, parse_time(state.get("finishedAt"))
-    is_heal = request.get("autoHealAttemptsCount") and state.get("phase") == "Succeeded"
+    is_heal = dig(state, "operation", "initiatedBy", "automated") and state.get("phase") == "Succeeded"
     if not is_heal or moment < snapshot.now - drift.RECENT_SECONDS:
         return
     for key in map(ResourceKey.from_row, maps_at(request, "resources")):
