@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from yaml._yaml import CParser
@@ -207,5 +207,32 @@ def read_tokens(text: str) -> Iterator[tuple[str, Any, str, int]]:
                 yield "start", {} if isinstance(event, yaml.MappingStartEvent) else [], anchor, line
             elif isinstance(event, yaml.CollectionEndEvent | yaml.AliasEvent):
                 yield "alias" if anchor else "end", None, anchor, line
+    except yaml.YAMLError:
+        raise ValueError("invalid YAML") from None
+
+
+class Mark(NamedTuple):
+    """A token of `read_marks`, with its place in characters."""
+
+    kind: str  # map, list, end, scalar or alias
+    start: int
+    end: int
+    style: str  # a scalar's quote or block indicator; "flow" for a map or list in brackets
+    anchor: str
+    text: str
+
+
+def read_marks(text: str) -> Iterator[Mark]:
+    """For editing. It reads no further than it is asked to."""
+    kinds = {yaml.MappingStartEvent: "map", yaml.SequenceStartEvent: "list", yaml.ScalarEvent: "scalar"}
+    next_event = CParser(text).get_event
+    try:
+        event: Any
+        while (event := next_event()) is not None:
+            if isinstance(event, yaml.NodeEvent | yaml.CollectionEndEvent):
+                kind = "end" if isinstance(event, yaml.CollectionEndEvent) else kinds.get(type(event), "alias")
+                start, end = (mark.index if mark else 0 for mark in (event.start_mark, event.end_mark))
+                style, anchor, value = (getattr(event, name, None) or "" for name in ("style", "anchor", "value"))
+                yield Mark(kind, start, end, "flow" if getattr(event, "flow_style", False) else style, anchor, value)
     except yaml.YAMLError:
         raise ValueError("invalid YAML") from None
