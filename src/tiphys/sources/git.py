@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -76,6 +77,11 @@ class Clone:
         # What one project's credentials fetched is not there for another project to read.
         self._folder = cache / "git" / _digest(f"{login.project} {url}")
         self._reader: pygit2.Repository | None = None
+
+    @property
+    def objects(self) -> Path:
+        """For another repository on this machine to borrow from."""
+        return self._folder / "objects"
 
     def list_refs(self) -> dict[str, str]:
         """Each ref of the remote with its commit; an annotated tag is followed."""
@@ -174,6 +180,12 @@ class Clone:
 
     def _run_git(self, *arguments: str) -> str:
         return run_git(self._folder, self.url, self._login, *arguments)
+
+
+def file_patch(path: str, old: bytes, new: bytes, context: int) -> bytes:
+    """As `git apply` takes it. The index line is left out, since it would state a mode that we do not know."""
+    patch = pygit2.Patch.create_from(old, new, path, path, context_lines=context).data
+    return re.sub(rb"\nindex .*", b"", patch, count=1)
 
 
 def commit_as_new_repository(folder: Path, message: str) -> None:

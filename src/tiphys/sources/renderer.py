@@ -87,7 +87,7 @@ class Renderer:
         """What `render` would give without rendering; None for a source that it would have to."""
         results: list[object] = []
         for at, source in enumerate(order.sources.items):
-            cached = await self._lookup(order, source, _named(order, at, resolved), resolver)
+            cached = await self._lookup(order, source, named_sources(order, at, resolved), resolver)
             results.append(cached and cached.result if source.has_manifests else _NOTHING)
         return tuple(results)
 
@@ -95,7 +95,7 @@ class Renderer:
         self._cached = [cached for cached in self._cached if only_errors and isinstance(cached.result, Rendered)]
 
     async def _render_one(self, order: Order, at: int, resolved: Sequence[Resolved], resolver: Resolver) -> Rendered:
-        source, named = order.sources.items[at], _named(order, at, resolved)
+        source, named = order.sources.items[at], named_sources(order, at, resolved)
         if not source.has_manifests:
             return _NOTHING
         if cached := await self._lookup(order, source, named, resolver):
@@ -138,7 +138,8 @@ class Renderer:
         return None
 
 
-def _named(order: Order, at: int, resolved: Sequence[Resolved]) -> dict[str, Resolved]:
+def named_sources(order: Order, at: int, resolved: Sequence[Resolved]) -> dict[str, Resolved]:
+    """What the source `at` can read: its own repository, and each that has a `ref`."""
     refs = {source.ref: found for source, found in zip(order.sources.items, resolved, strict=True) if source.ref}
     return refs | {OWN: resolved[at]}
 

@@ -1,7 +1,8 @@
 """The files of one commit. Every path is resolved here, and none can lead out of it."""
 
+import hashlib
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tiphys.model import limits
@@ -91,6 +92,37 @@ class Snapshot:
             url = submodule_url(listing.content(), path.removeprefix(top).lstrip("/"), submodule.clone.url)
             self._submodules[submodule.id] = mount(url, submodule.id)
         return self._submodules[submodule.id]
+
+
+class Draft(Snapshot):
+    """A commit as it would be with new content in some of its files. It is held in memory only."""
+
+    def __init__(self, base: Snapshot, files: Mapping[str, bytes]) -> None:
+        """`files` are by their real paths."""
+        self._files = {path: _DraftEntry.of(content, base.root.clone) for path, content in files.items()}
+        names = "".join(f" {path} {entry.id}" for path, entry in sorted(self._files.items()))
+        super().__init__(base._clone, base.commit + names, base.revision, base._submodules)
+        self._root, self._folders = base.root, base._folders
+
+    def find(self, path: str, mount: Mount | None = None) -> Found | None:
+        found = super().find(path, mount)
+        return found and found._replace(entry=self._files.get(found.real_path, found.entry))
+
+
+class _DraftEntry(Entry):
+    data: bytes
+
+    @classmethod
+    def of(cls, data: bytes, clone: Clone) -> "_DraftEntry":
+        entry = cls(FILE, hashlib.sha256(data).hexdigest(), clone)
+        entry.data = data
+        return entry
+
+    def size(self) -> int:
+        return len(self.data)
+
+    def content(self) -> bytes:
+        return self.data
 
 
 def _link_target(link: Entry, path: str) -> str:
