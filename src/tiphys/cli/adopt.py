@@ -1,13 +1,79 @@
 """tiphys app adopt"""
 
+from __future__ import annotations
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+import click
+
 from tiphys.cli.command import command
 from tiphys.cli.connection import Connection, app_argument, connection_options
+from tiphys.cli.text import confirm, printable, remark, styled
 from tiphys.model.errors import TiphysError
+
+if TYPE_CHECKING:
+    from tiphys.service.adoption.proposal import Proposal
+    from tiphys.service.session import Session
+
+_LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 @command()
 @app_argument
+@click.option("--branch", default="", help="The new branch.  [default: adopt/APP-YYYYMMDD-HHMMSS]")
+@click.option("--yes", "-y", is_flag=True, help="Push without asking.")
+@click.option("--patch", "only_patch", is_flag=True, help="Print a patch for `git apply`, and push nothing.")
 @connection_options
-def adopt(connection: Connection, name: str) -> None:
-    """Turn an edit in the cluster into a commit on a new branch."""
-    raise TiphysError("adopt is not supported by Tiphys yet")
+def adopt(connection: Connection, name: str, branch: str, yes: bool, only_patch: bool) -> int:
+    """Turn an edit in the cluster, or the one that was last reverted, into a commit on a new branch.
+
+    The commit is proved by a render, and pushed with your own git and credentials. Merging it is up to you.
+    """
+    from tiphys.service.adoption import propose_adoption
+    from tiphys.service.apps import get_app
+
+    if only_patch and branch:
+        raise click.UsageError("--patch pushes nothing, so it takes no --branch")
+
+    async def propose(session: Session) -> Proposal:
+        return await propose_adoption(session, await get_app(session, name))
+
+    proposal: Proposal = connection.call(propose)
+    for line in (*(f"Adopting {one}" for one in proposal.adopted), *(f"Note: {one}" for one in proposal.notes)):
+        remark(line)
+    if only_patch and not sys.stdout.isatty():
+        click.echo(proposal.patch, nl=False)
+        return 0
+    _print_patch(proposal.masked_patch)
+    if only_patch:
+        return 0
+    app = name.rpartition("/")[2]
+    return _push(proposal, app, branch or time.strftime(f"adopt/{app}-%Y%m%d-%H%M%S", time.gmtime()), yes)
+
+
+def _print_patch(patch: str) -> None:
+    for line in patch.removesuffix("\n").split("\n"):
+        click.echo(styled(printable(line), fg=_LINE_COLOURS.get(line[:1])))
+
+
+def _push(proposal: Proposal, app: str, branch: str, yes: bool) -> int:
+    from tiphys.sources.pushing import PushFailed, push_new_branch, without_login
+
+    url = without_login(proposal.commit.url)
+    if not yes and not sys.stdin.isatty():
+        raise TiphysError("there is no terminal to ask on; give --yes to push this, or --patch to print it")
+    if not yes and not confirm(printable(f"Push this to the new branch {branch} of {url}?")):
+        remark("Nothing was pushed.")
+        return 1
+    try:
+        pushed = push_new_branch(proposal.commit, branch)
+    except PushFailed as error:
+        raise PushFailed(f"{error}\nTo commit it yourself: tiphys app adopt {app} --patch | git apply") from None
+    for line in pushed.remarks:
+        remark(line)
+    click.echo(
+        printable(f"Pushed {pushed.commit[:7]} to the new branch {pushed.branch} of {url}. Merge it to keep the edit.")
+    )
+    return 0

@@ -1,0 +1,74 @@
+"""What an adoption would commit: its patch and its message."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from tiphys.engine.changes import show
+from tiphys.model.masking import MASK, mask_text
+from tiphys.model.source import repository_identity
+from tiphys.service.adoption.bench import Bench
+from tiphys.service.adoption.hotfixes import Hotfix
+from tiphys.sources.git import file_patch
+from tiphys.sources.pushing import NewCommit
+
+_LONGEST_SUBJECT = 72
+_SHORTEST_MASKED = 4
+
+
+@dataclass(frozen=True)
+class Proposal:
+    commit: NewCommit
+    patch: bytes  # for `git apply`
+    masked_patch: str  # for showing
+    adopted: list[str]
+    notes: list[str]
+
+    @classmethod
+    def of(cls, bench: Bench, hotfixes: Sequence[Hotfix], notes: Sequence[str], secrets: Collection[str]) -> "Proposal":
+        url, snapshot = bench.resolved[next(iter(bench.texts)).repository]
+        sources = (one for one in bench.order.sources.items if repository_identity(one.url) == repository_identity(url))
+        hidden = [secret for secret in secrets if len(secret) >= _SHORTEST_MASKED]
+        files = {file.path: text.encode() for file, text in sorted(bench.texts.items())}
+        patch = b"".join(
+            _patch(file.path, bench.original(file), files[file.path], hidden) for file in sorted(bench.texts)
+        )
+        adopted = [_describe(hotfix, hidden) for hotfix in hotfixes]
+        message = "\n".join(_message(bench.subject.app.name, hotfixes, adopted))
+        tracked = tuple(source.revision for source in sources)
+        commit = NewCommit(url, snapshot.commit, snapshot.root.clone.objects, files, message, tracked)
+        return cls(commit, patch, _masked(patch, hidden), adopted, list(dict.fromkeys(notes)))
+
+
+def _patch(path: str, old: bytes, new: bytes, secrets: Collection[str]) -> bytes:
+    """With less context where that keeps out a Secret's value that Git holds. `git apply` needs one line."""
+    patches = [file_patch(path, old, new, context) for context in (3, 2, 1)]
+    return min(patches, key=lambda patch: sum(secret.encode() in patch for secret in secrets))
+
+
+def _masked(patch: bytes, secrets: Collection[str]) -> str:
+    return mask_text(patch.decode(errors="replace").replace("\r\n", "\n"), secrets)
+
+
+def _describe(hotfix: Hotfix, secrets: Collection[str]) -> str:
+    change = hotfix.change
+    values = f": {show(change.desired)} -> {show(change.live)}"
+    is_public = not any(secret in f"{change.desired} {change.live}" for secret in (*secrets, MASK))
+    edit = change.edit
+    facts = [
+        f"edited with {edit.manager}" + (f" at {edit.time}" if edit.time else "") if edit else "",
+        f"reverted at {hotfix.reverted_at}" if hotfix.reverted_at else "",
+    ]
+    told = "; ".join(filter(None, facts))
+    return " ".join(f"{hotfix}{values if is_public and mask_text(values) == values else ''}".split()) + (
+        f" ({told})" if told else ""
+    )
+
+
+def _message(app: str, hotfixes: Sequence[Hotfix], adopted: Sequence[str]) -> Iterator[str]:
+    key, change, _ = hotfixes[0]
+    subject = f"Adopt {change.field.removeprefix('spec.')} of {key.kind} {key.name} in {app}"
+    if len(hotfixes) > 1 or len(subject) > _LONGEST_SUBJECT:
+        subject = f"Adopt {'an edit' if len(hotfixes) == 1 else f'{len(hotfixes)} edits'} to {app} from the cluster"
+    yield from (subject, "", "This was changed in the cluster, where a sync would undo it:", "")
+    yield from (f"- {line}" for line in adopted)
+    yield ""
