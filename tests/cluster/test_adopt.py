@@ -1,4 +1,6 @@
+import contextlib
 import json
+import os
 import subprocess
 
 import pytest
@@ -40,6 +42,7 @@ TEMPLATE = (
 )
 DEFAULTS = 'port: 2\nreplicaCount: 2\nimage: {repository: example.test/app, tag: ""}\nresources: {}\nextraEnv: []\n'
 HELM = {"app/Chart.yaml": CHART, "app/values.yaml": DEFAULTS, "app/templates/api.yaml": TEMPLATE}
+REMOVE_PROBE = '[{"op":"remove","path":"/spec/template/spec/containers/0/readinessProbe"}]'
 
 
 def deploy(case, files, **options):
@@ -77,6 +80,14 @@ def adopted(case, repo=None):
     names = repo.git("diff", "--name-only", "main", "hotfix").splitlines()
     show = ["git", "-C", repo.folder, "show"]
     return {name: subprocess.check_output([*show, f"hotfix:{name}"], env=GIT_ENV).decode() for name in names}
+
+
+def answering(case, answer):
+    command = [TIPHYS, "app", "adopt", case.name, "--branch=hotfix", "--kubeconfig", case.cluster.plane.kubeconfig]
+    with contextlib.ExitStack() as stack:
+        keyboard, terminal = (stack.enter_context(os.fdopen(end, "r+b", 0)) for end in os.openpty())
+        keyboard.write(f"{answer}\n".encode())
+        return subprocess.run(command, stdin=terminal, capture_output=True, env=environment(case.home), timeout=150)
 
 
 def refusal(case, *flags):
@@ -167,7 +178,9 @@ def test_what_cannot_be_proved_is_refused_with_the_reason(case, files, reason):
 
 
 def test_kustomize_gets_new_entries_in_the_overlay_and_the_base_is_left_alone(case):
-    deploy(case, BASE | {"app/kustomization.yaml": OVERLAY})
+    probed = API + "        readinessProbe: {httpGet: {path: /, port: 80}}\n"
+    deploy(case, BASE | {"base/api.yaml": probed, "app/kustomization.yaml": OVERLAY})
+    kubectl(case, f"patch deployment/prod-api --type=json --patch={REMOVE_PROBE}")
     scale(case, "prod-api")
     kubectl(case, "set image deployment/prod-api main=example.test/app:2")
     kubectl(case, "set env deployment/prod-api MODE=slow DEBUG=1")
@@ -176,6 +189,7 @@ def test_kustomize_gets_new_entries_in_the_overlay_and_the_base_is_left_alone(ca
     assert "replicas:\n- name: api\n  count: 6\n" in text
     assert 'images:\n- name: example.test/app\n  newTag: "2"\n' in text
     assert text.count("- patch: |-") == 1 and "value: slow" in text and "name: DEBUG" in text
+    assert "readinessProbe: null" in text
 
 
 def test_kustomize_has_the_entry_patch_or_generator_that_sets_a_field_edited(case):
@@ -206,7 +220,7 @@ def test_helm_has_values_set_in_the_app_s_own_files_whatever_is_random_or_a_chec
     }
     deploy(case, files, source={"helm": {"valueFiles": ["common.yaml", "prod.yaml"]}})
     scale(case)
-    kubectl(case, "set image deployment/api main=example.test/app:1.10")
+    kubectl(case, "set image deployment/api main=mirror.test:5000/app:1.10")
     kubectl(case, "set env deployment/api DEBUG=on")
     kubectl(case, "set resources deployment/api --limits=memory=1Gi")
     texts = adopted(case)
@@ -214,7 +228,7 @@ def test_helm_has_values_set_in_the_app_s_own_files_whatever_is_random_or_a_chec
         texts.keys() == {"app/common.yaml", "app/prod.yaml"} and texts["app/common.yaml"] == "replicaCount: 6 # all\n"
     )
     assert read_value(texts["app/prod.yaml"], "") == {
-        "image": {"tag": "1.10"},
+        "image": {"repository": "mirror.test:5000/app", "tag": "1.10"},
         "extraEnv": env(DEBUG="on")["env"],
         "resources": {"limits": {"memory": "1Gi"}},
     }
@@ -262,13 +276,14 @@ def test_no_branch_that_exists_is_pushed_to_and_nothing_is_pushed_unasked(case):
     assert case.repo.git("show-ref") == refs
 
 
-def test_a_tracked_tag_is_a_base_but_no_name_for_a_branch(case):
+def test_a_tracked_tag_is_no_name_for_a_branch_but_is_its_base_once_the_user_agrees(case):
     case.repo.commit({"app/api.yaml": API})
     case.repo.git("tag", "v1")
     deploy(case, {"other.txt": "later"}, source={"targetRevision": "v1"})
     scale(case)
     assert "the app tracks v1" in refusal(case, "--branch=v1")
-    adopt(case, "--yes", "--branch=hotfix")
+    assert answering(case, "n").returncode == 1 and not case.repo.git("branch", "--list", "hotfix")
+    assert b"+  replicas: 6" in answering(case, "y").stdout
     assert case.repo.git("rev-parse", "hotfix^") == case.repo.git("rev-parse", "v1")
 
 
@@ -280,9 +295,10 @@ def test_the_push_uses_the_user_s_login_and_never_the_repository_secret(case):
     case.create().reaches("OutOfSync", None)
     deploy(case, {})
     scale(case)
-    assert "--patch" in refusal(case)
-    (case.home / ".git-credentials").write_text(case.git.url.replace("://", "://robot:robot-password@") + "\n")
     (case.home / ".gitconfig").write_text(IDENTITY + "[credential]\nhelper = store\n")
+    (case.home / ".git-credentials").write_text(case.git.url.replace("://", "://robot:expired@") + "\n")
+    assert "Authentication failed" in refusal(case)
+    (case.home / ".git-credentials").write_text(case.git.url.replace("://", "://robot:robot-password@") + "\n")
     assert adopted(case).keys() == {"app/api.yaml"}
 
 

@@ -43,6 +43,9 @@ def _by_value(task: Task, slots: dict[Path, Any]) -> Iterator[tuple[float, Guess
     if have in EMPTY or isinstance(have, dict | list):
         return
     parts: defaultdict[Path, list[Path]] = defaultdict(list)
+    if gap.path[-1] == "image":  # a tag that is not set is the chart's appVersion
+        unset = (path for path, value in slots.items() if path[-1] == "tag" and value in (ABSENT, None, ""))
+        slots = slots | dict.fromkeys(unset, str(have).rpartition(":")[2])
     for path, value in slots.items():
         if not isinstance(value, str | int | float) or value == "":
             continue
@@ -65,12 +68,17 @@ def _parts_changed(parts: Guess, have: str, want: str) -> Guess:
     pieces = re.split(rf"(?<![A-Za-z0-9])({options})(?![0-9])", have)
     if len(pieces) > 2 * len(paths) + 1:  # a value that comes twice is taken to mean its last place
         pieces = ["".join(pieces[:-2]), *pieces[-2:]]
-    pattern = "".join("(.*)" if at % 2 else re.escape(piece) for at, piece in enumerate(pieces))
+    pattern = "".join(_hole(pieces[at - 1], piece) if at % 2 else re.escape(piece) for at, piece in enumerate(pieces))
     found = re.fullmatch(pattern, want, re.DOTALL)
     changed = (
         {paths[old]: new for old, new in zip(pieces[1::2], found.groups(), strict=True) if old != new} if found else {}
     )
     return {path: _spellings(new, parts[path])[0] for path, new in changed.items()}
+
+
+def _hole(before: str, old: str) -> str:
+    """What follows a registry's port is no tag."""
+    return "([^/]*?)" if before == ":" and "/" not in old else "(.*?)"
 
 
 def _by_name(task: Task, slots: dict[Path, Any], field: set[str]) -> Iterator[tuple[float, Guess]]:

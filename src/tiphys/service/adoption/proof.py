@@ -12,13 +12,17 @@ from tiphys.model.manifest import Origin
 from tiphys.model.objects import Json, ResourceKey
 from tiphys.model.packed import pack, unpack
 from tiphys.model.paths import ABSENT, Item, Path, field_name
-from tiphys.service.adoption.values import EMPTY, empty_has_meaning, names_in
+from tiphys.service.adoption.values import EMPTY, names_in
 
 _CHECKSUM = re.compile(r"[0-9a-f]{8,}")
 _CHECKSUM_FIELD = re.compile(r"checksum|hash|sha\d|digest", re.IGNORECASE)
 _SHORTEST_UNNAMED_CHECKSUM = 32
 # As Kustomize's generators and some charts make them.
 _HASHED_NAME = re.compile(r"(.+)-(?:[bcdfghkmt2456789]{10}|[0-9a-f]{6,})")
+# Elsewhere an empty map says something, as an emptyDir does, or is invalid, as a probe is.
+_NOTHING_IF_EMPTY = frozenset(
+    ("labels", "annotations", "data", "nodeSelector", "resources", "limits", "requests", "securityContext", "affinity")
+)
 
 
 class Produced(NamedTuple):
@@ -102,11 +106,11 @@ def align(render: Render, wanted: Render) -> dict[Identity, Produced]:
 
 def _differences(have: Any, want: Any, path: Path) -> Iterator[tuple[Path, Any, Any]]:
     if have in EMPTY and want in EMPTY:
-        if have != want and {} in (have, want) and empty_has_meaning(path[-1]):
+        if have != want and {} in (have, want) and path[-1] not in _NOTHING_IF_EMPTY:
             yield path, have, want
     elif same(have, want) or (path and is_respelling(Change(path, have, want))):
         return
-    elif path and isinstance(path[-1], Item) and ABSENT in (have, want):
+    elif (isinstance(have, dict) and want is ABSENT) or (have is ABSENT and isinstance(path[-1], Item)):
         yield path, have, want
     elif all(isinstance(side, dict) or side in EMPTY for side in (have, want)):
         have, want = (side if side not in EMPTY else {} for side in (have, want))

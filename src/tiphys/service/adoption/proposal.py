@@ -69,6 +69,6 @@ def _message(app: str, hotfixes: Sequence[Hotfix], adopted: Sequence[str]) -> It
     subject = f"Adopt {change.field.removeprefix('spec.')} of {key.kind} {key.name} in {app}"
     if len(hotfixes) > 1 or len(subject) > _LONGEST_SUBJECT:
         subject = f"Adopt {'an edit' if len(hotfixes) == 1 else f'{len(hotfixes)} edits'} to {app} from the cluster"
-    yield from (subject, "", "This was changed in the cluster, where a sync would undo it:", "")
+    yield from (subject, "", "This keeps a hotfix that was made in the cluster and that Git lacked:", "")
     yield from (f"- {line}" for line in adopted)
     yield ""

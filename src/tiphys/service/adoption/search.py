@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tiphys.model.editing import CannotEdit
-from tiphys.model.errors import RenderError, RepositoryUnavailable
+from tiphys.model.errors import InvalidSpec, RenderError, RepositoryUnavailable
 from tiphys.model.paths import ABSENT, Item, Path, value_at
 from tiphys.service.adoption.bench import Attempt, Bench, Edit, File, Override, Task
 from tiphys.service.adoption.helm import Chart
@@ -73,7 +73,7 @@ class Search:
             )
         except RepositoryUnavailable:
             raise
-        except RenderError:
+        except (RenderError, InvalidSpec):
             return False
         left, known = self._gaps(parts), set().union(*(gap.parts for gap in gaps))
         if task.gap.parts <= set().union(*(gap.parts for gap in left)):

@@ -29,14 +29,14 @@ def put(holder: Any, path: Path, value: Any) -> Any:
             raise NoSuchPlace
         return [*copy, put(dict(step.keys), rest, value)]
     inner = put(ABSENT if at is None else copy[at], rest, value)
-    if inner is ABSENT or (value is ABSENT and inner in EMPTY and inner != copy[at] and not empty_has_meaning(step)):
+    if inner is ABSENT or (value is ABSENT and inner in EMPTY and inner != copy[at] and not _empty_has_meaning(step)):
         del copy[at]
     else:
         copy[step if at is None else at] = inner
     return copy
 
 
-def empty_has_meaning(step: str | Item) -> bool:
+def _empty_has_meaning(step: str | Item) -> bool:
     return isinstance(step, Item) or step == "emptyDir" or step in ("podSelector", "namespaceSelector", "selector")
 
 
