@@ -184,7 +184,7 @@ def test_create_from_a_file_upsert_list_and_delete_by_label(case):
         "Healthy",
     ]
     assert json.loads(case.tiphys("app", "list", "--project", "none", "-o", "json").stdout) == []
-    case.tiphys("app", "delete", *selector, "--cascade=false")
+    case.tiphys("app", "delete", *selector, "--cascade=false", "--yes")
     assert not case.app().exists() and case.names("ConfigMap") == {"a"}
 
 

@@ -168,3 +168,12 @@ def test_an_ignore_rule_without_its_group_is_the_cause_of_the_drift(case):
     case.edit("Deployment", "api", {"spec": {"replicas": 3}})
     add_snippet(app, case.finding(app, "UnusedIgnoreRule", "spec.ignoreDifferences[0]", "group 'apps'"))
     eventually(lambda: case.codes(app) == [], "the rule works")
+
+
+def test_a_value_that_the_application_overrides_is_not_blamed_on_a_file(case):
+    files = {"app/values.yaml": "level: info\n", "app/unused.yaml": "level: warn\n"}
+    case.repo.commit({"app/Chart.yaml": CHART, "app/templates/a.yaml": TEMPLATE % ".Values.level", **files})
+    app = case.create(source={"helm": {"parameters": [{"name": "level", "value": "warn"}]}})
+    app.sync()
+    case.edit("ConfigMap", "a", {"data": {"key": "debug"}})
+    assert case.finding(app, "ManualDrift", "the Application's helm.parameters")["source"] is None

@@ -165,3 +165,30 @@ def test_an_app_that_is_well_has_no_findings(case):
     assert (explanation["findings"], explanation["unchecked"], explanation["exit"]) == ([], [], 0)
     assert "Nothing is wrong" in case.tiphys("why", app.name).stdout
     assert case.cluster.get(f"/api/v1/namespaces/argocd/configmaps/tiphys-logbook-{app.name}") is None
+
+
+def test_a_stateful_set_that_stays_stuck_after_the_fix_needs_its_pod_deleted(case):
+    app = case.deploy(deployment("db", tag="missing") | {"kind": "StatefulSet"})
+    case.finding(app, "ImagePull")
+    case.commit(deployment("db", tag="2") | {"kind": "StatefulSet"})
+    app.sync()
+    eventually(lambda: "earlier version" in str(case.why(app)), "the pod is seen to be outdated")
+    case.cluster.kubectl(*case.finding(app, "ImagePull", "delete pod db-0")["fix"].splitlines()[-1].split()[1:])
+    app.reaches()
+
+
+def test_a_secret_value_in_the_runtime_s_message_is_masked(case):
+    app = replay(case, "crash")
+    waiting = {"reason": "CreateContainerError", "message": "invalid environment variable PASS=hunter2hunter2"}
+    status = {
+        "name": "main",
+        "image": "x",
+        "imageID": "",
+        "ready": False,
+        "restartCount": 3,
+        "state": {"waiting": waiting},
+    }
+    case.cluster.patch(
+        f"{case.path('Pod', case.names('Pod').pop())}/status", {"status": {"containerStatuses": [status]}}
+    )
+    assert "hunter2" not in str(case.finding(app, "Unhealthy", "PASS=********"))

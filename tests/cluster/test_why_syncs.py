@@ -1,14 +1,16 @@
 """`tiphys why` on sources that do not render and syncs that fail or wait, and the command itself."""
 
 import json
+import shlex
 
 import pytest
 import yaml
 
 from support import admission
-from support.manifests import automated, config, crd, deployment, job, resource, service
+from support.manifests import CASCADE, automated, config, crd, deployment, job, resource, secret, service, with_metadata
 from support.product import run_tiphys
 from support.waiting import eventually
+from support.web import basic
 
 READING = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]
 
@@ -175,3 +177,46 @@ def test_text_from_the_cluster_cannot_steer_the_terminal(case):
     case.edit("ConfigMap", "a", {"data": {"key": "\x9b2J\u202e"}})
     printed = case.tiphys("why", app.name).stdout
     assert "ManualDrift" in printed and "\x9b" not in printed and "\u202e" not in printed
+
+
+def test_a_policy_s_own_word_immutable_does_not_get_the_object_deleted(case, tls):
+    app = case.deploy(config("immutable-a"))
+    with admission.Webhook(lambda _: "use an immutable tag", tls) as webhook:
+        registered = admission.register(case, webhook.client)
+        eventually(lambda: admission.try_config(case) is None, "the webhook is in force")
+        case.commit(config("immutable-a", "2"))
+        assert "delete" not in case.finding(app, "AdmissionDenied", "policy.example.test")["fix"]
+        case.cluster.call("DELETE", registered)
+    case.commit(with_metadata(config("immutable-a"), labels={"a": "b c"}))
+    case.finding(app, "InvalidManifest", "metadata.labels")
+
+
+def test_a_deletion_is_explained_and_its_cause_reaches_the_status(case):
+    app = case.deploy(config("a"), job("bye", "missing", hook="PreDelete"), finalizers=[CASCADE])
+    app.delete()
+    case.finding(app, "ImagePull", "job:missing")
+    assert app.condition("RootCauseWarning").startswith("ImagePull")
+
+
+def test_refused_credentials_are_mended_in_the_secret_that_holds_them(own, git, launch):
+    launch(own)
+    own.commit(config("a"))
+    git.logins[own.name] = basic("USER", "TOKEN")
+    stale = secret("old-login", url=own.repo.url, username="me", password="expired-1234")
+    own.cluster.apply(
+        with_metadata(stale, labels={"argocd.argoproj.io/secret-type": "repository"}), own.control_namespace
+    )
+    app = own.create(syncPolicy=automated())
+    own.cluster.kubectl(*shlex.split(own.finding(app, "RepoUnreachable", "old-login")["fix"].splitlines()[-1])[1:])
+    app.reaches()
+
+
+def test_a_viewer_who_may_not_read_secrets_still_gets_the_cause(case):
+    app = case.deploy(secret("db", password="hidden-1234"), deployment("web", tag="missing"))
+    rules = [{"apiGroups": ["apps", "argoproj.io"], "resources": ["*"], "verbs": ["get", "list"]}]
+    viewer = case.cluster.write_kubeconfig(case.home / "viewer", {"token": case.cluster.token_for(case.name, rules)})
+    case.finding(app, "ImagePull")
+    eventually(lambda: case.why(app, "--kubeconfig", viewer)["exit"] == 2, "it could not look at the pods")
+    rules.append({"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]})
+    case.cluster.grant(case.name, f"system:serviceaccount:default:{case.name}", rules)
+    eventually(lambda: case.codes(app, "--kubeconfig", viewer) == ["ImagePull"], "the pods tell")

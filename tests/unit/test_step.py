@@ -1,4 +1,4 @@
-"""The sync step, driven to its end against a model of a cluster, with failures and crashes."""
+"""The sync step, driven to its end against a model of a cluster, with failures, crashes and safeguards."""
 
 from collections import Counter
 from dataclasses import replace
@@ -8,18 +8,19 @@ from hypothesis import strategies as st
 
 from support.manifests import application, config, job
 from tiphys.engine import operation_state as states
-from tiphys.engine.actions import Apply, Prune, Release, Remove, StartHook
+from tiphys.engine.actions import Apply, HandOver, Prune, Release, Remove, StartHook
 from tiphys.engine.comparison import Comparison, resource_states
 from tiphys.engine.observe import observe
 from tiphys.engine.plan import Run, make_plan
-from tiphys.engine.progress import APPLIED, PRUNED, REFUSED, Progress, Result
-from tiphys.engine.step import step
+from tiphys.engine.preflight import pending_writes
+from tiphys.engine.progress import APPLIED, NOT_PRUNED, PRUNED, REFUSED, Progress, Result
+from tiphys.engine.step import give_way, step
 from tiphys.engine.targets import Stamp, prepare
 from tiphys.model.application import Application
 from tiphys.model.directives import HOOK_FINALIZER, SYNC_PHASES
 from tiphys.model.live import DEGRADED, HEALTHY, PROGRESSING, Health
 from tiphys.model.manifest import Origin, manifests_in
-from tiphys.model.operation import FAILED, RUNNING, SUCCEEDED, Operation
+from tiphys.model.operation import ERROR, FAILED, RUNNING, SUCCEEDED, Operation
 from tiphys.model.settings import Settings
 
 APP = Application(application("app", "https://example.test/a.git", "ns"))
@@ -47,19 +48,38 @@ class World:
         old = (replace(observe(config(f"s{at}", sync_wave=wave), "app"), uid="old") for at, wave in enumerate(strays))
         self.live = {found.key: found for found in old}
         self.hook_runs, self.started, self.pruned = Counter(), [], []
+        self.heirs, self.spared = {}, {}
+        self.checks_first, self.gives_way_at, self.steps = False, None, 0
 
     def next_step(self, progress):
         comparison = Comparison(
             APP, ("abcdef0",), (), self.desired, self.live, resource_states("app", self.desired, self.live, {})
         )
         plan = make_plan(comparison, APP.spec, Run(Operation(prune=True), 1000))
+        plan = replace(plan, heirs=self.heirs, spared=self.spared)
+        self.steps += 1
+        if self.gives_way_at is not None and self.steps > self.gives_way_at:
+            return give_way(dict(self.live), progress, "superseded") or step(plan, dict(self.live), progress, now=1000)
+        if self.checks_first:
+            refused = [
+                task for task in pending_writes(plan, progress) if self.fates.get(task.key.name[:2]) == "refused"
+            ]
+            progress = progress.with_results(Result.of(task, REFUSED, ERROR, "refused") for task in refused)
         return step(plan, dict(self.live), progress, now=1000)
 
     def perform(self, action):
         if isinstance(action, Release):
             self.live[action.live.key] = replace(action.live, finalizers=())
+        elif isinstance(action, HandOver):
+            self.live[action.live.key] = replace(action.live, app=action.heir)
+            return Result.of(action.task, NOT_PRUNED, SUCCEEDED, "handed over")
         elif isinstance(action, Remove | Prune):
-            assert action.live.key not in {target.key for target in self.desired.resources}
+            assert action.live.key not in {
+                *(target.key for target in self.desired.resources),
+                *self.heirs,
+                *self.spared,
+            }
+            assert action.live.health != Health(PROGRESSING), "a running hook is left to finish"
             del self.live[action.live.key]
             if isinstance(action, Prune):
                 self.pruned.append(action.task)
@@ -136,3 +156,30 @@ def test_any_sync_ends_in_order_runs_no_hook_twice_and_prunes_only_after_its_app
     if progress.phase == SUCCEEDED:
         assert not any(task.phase == "SyncFail" for task in world.started)
         assert len(world.started) == len(resources) + sum(phase != "SyncFail" for phase, *_ in hooks)
+
+
+@settings(max_examples=400)
+@given(
+    resources,
+    hooks,
+    st.lists(st.tuples(waves, st.sampled_from(["pruned", "held", "wanted"])), max_size=4),
+    st.dictionaries(st.integers(0, 20), st.integers(0, 3), max_size=6),
+    st.none() | st.integers(0, 12),
+)
+def test_with_the_safeguards_nothing_that_is_declared_or_held_is_deleted_and_no_hook_runs_twice(
+    resources, hooks, strays, crashes, superseded_at
+):
+    world = World(resources, hooks, [wave for wave, _ in strays])
+    futures = dict(zip(world.live, (future for _, future in strays), strict=True))
+    world.heirs = {key: "other" for key, future in futures.items() if future == "wanted"}
+    world.spared = {key: "held" for key, future in futures.items() if future == "held"}
+    world.checks_first, world.gives_way_at = True, superseded_at
+    progress = run_to_the_end(world, crashes)
+    assert all(runs <= 1 for runs in world.hook_runs.values())
+    assert world.live.keys() >= {*world.heirs, *world.spared}
+    refused = [fate for _, fate in resources] + [fate for phase, _, fate, _, _ in hooks if phase != "SyncFail"]
+    if "refused" in refused and superseded_at is None:
+        assert progress.phase == FAILED and not world.pruned
+        assert all(task.phase == "SyncFail" for task in world.started)
+    if progress.phase == SUCCEEDED:
+        assert all(world.live[key].app == "other" for key in world.heirs)

@@ -1,16 +1,15 @@
-"""tiphys app create | set | delete"""
+"""tiphys app create | set"""
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tiphys.cli.command import command, read_text, split_pair
-from tiphys.cli.connection import app_argument, apps_argument, choose_apps, connected, selector_option, timeout_option
+from tiphys.cli.connection import app_argument, connected
 from tiphys.cli.spec_flags import Json, apply_flags, given_flags, spec_options
-from tiphys.cli.text import confirm, printable
+from tiphys.cli.text import printable
 from tiphys.model.errors import TiphysError
 
 if TYPE_CHECKING:
@@ -79,56 +78,6 @@ async def set_(
     click.echo(f"application '{app.name}' {'unchanged' if updated.body['spec'] == app.body.get('spec') else 'updated'}")
 
 
-@command()
-@apps_argument
-@selector_option
-@click.option("--cascade/--no-cascade", default=True, help="Delete the app's resources too.  [default: cascade]")
-@click.option(
-    "--propagation-policy",
-    "-p",
-    type=click.Choice(["foreground", "background"]),
-    default="foreground",
-    show_default=True,
-)
-@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-@click.option("--wait", is_flag=True, help="Return only when the app is gone.")
-@timeout_option
-@connected
-async def delete(
-    session: Session,
-    names: tuple[str, ...],
-    selector: str,
-    cascade: bool,
-    propagation_policy: str,
-    yes: bool,
-    wait: bool,
-    timeout: int,
-) -> None:
-    """Delete applications, and by default their resources."""
-    from tiphys.cli.waiting import wait_until_gone
-    from tiphys.service.apps import delete_app
-
-    for app in await choose_apps(session, names, selector):
-        if cascade and not yes and sys.stdin.isatty() and not _confirm(app):
-            click.echo(f"application '{app.name}' was kept")
-            continue
-        await delete_app(session, app.name, cascade=cascade, background=propagation_policy == "background")
-        if wait:
-            await wait_until_gone(session, app, timeout)
-        lingers = not wait and await session.applications.find(app.name)
-        click.echo(
-            f"application '{app.name}' deleted" + ("; it stays until a controller has cleaned up" if lingers else "")
-        )
-
-
-def _confirm(app: Application) -> bool:
-    from tiphys.cli.app_view import print_resources
-    from tiphys.service.tree import listed_resources
-
-    print_resources(listed_resources(app), {})
-    return confirm(f"Delete '{app.name}' and its resources?")
-
-
 def _new_app(name: str | None, flags: Json) -> Json:
     if not name or not flags["repo"] or not (flags["path"] or flags["helm_chart"]):
         raise click.UsageError("give a name with --repo and --path or --helm-chart, or a file with --file")
@@ -192,4 +141,4 @@ async def _check(session: Session, body: Json, *, render: bool) -> None:
         raise TiphysError(f"{error}\nNothing was changed. To go ahead anyway, add --validate=false.") from None
 
 
-COMMANDS = (create, set_, delete)
+COMMANDS = (create, set_)

@@ -57,6 +57,7 @@ _resource_option = click.option(
 @click.option("--replace", is_flag=True, help="Replace objects whole.")
 @click.option("--server-side", is_flag=True, help="Always so.")
 @click.option("--apply-out-of-sync-only", is_flag=True, help="Do not wait for resources that are in sync.")
+@click.option("--regenerate", is_flag=True, help="Give a chart's random fields, such as passwords, new values.")
 @click.option("--preview-changes", is_flag=True, help="Show the diff, and ask first.")
 @click.option("--assumeYes", "assume_yes", is_flag=True, help="Do not ask.")
 @click.option("--info", multiple=True, metavar="KEY=VALUE", help="A note to keep with the operation.")
@@ -194,6 +195,10 @@ def _extras(flags: Json) -> Json:
         extras["info"] = [
             {"name": name, "value": value} for name, value in (split_pair(text, "--info") for text in flags["info"])
         ]
+    if flags["regenerate"]:
+        from tiphys.model.operation import REGENERATE
+
+        extras["info"] = [*extras.get("info", ()), REGENERATE]
     if flags["retry_limit"]:
         backoff = {
             "duration": flags["retry_backoff_duration"],

@@ -13,6 +13,7 @@ from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.masking import MASK, mask_logins, mask_text
 from tiphys.model.objects import Json, ResourceKey, dig, maps_at
+from tiphys.model.pause import pause_at
 from tiphys.model.source import revisions_in, short_revisions, sources_in
 from tiphys.model.yaml_text import to_yaml
 from tiphys.service.session import Session
@@ -122,21 +123,28 @@ def print_difference(difference: "Difference") -> None:
         sign = "+" if difference.action == "create" else "-"
         _print_diff_lines([sign + line for line in to_yaml(difference.body).splitlines()])
     for change in difference.changes:
-        writer = f" (written by {change.manager})" if change.manager else ""
-        click.echo(styled(printable(f"@@ {change.field}{writer}"), fg="cyan"))
-        live, desired = (_as_lines(change, value) for value in (change.live, change.desired))
-        if change.live == change.desired == MASK:
-            _print_diff_lines([f"-{live[0]}", f"+{desired[0]}"])
-        else:
-            _print_diff_lines(list(difflib.unified_diff(live, desired, lineterm=""))[3:])
+        _print_diff_lines(diff_lines(change))
     click.echo()
+
+
+def diff_lines(change: Change) -> list[str]:
+    heading = f"@@ {change.field}" + (f" (written by {change.manager})" if change.manager else "")
+    live, desired = (_as_lines(change, value) for value in (change.live, change.desired))
+    if change.live == change.desired == MASK:
+        return [heading, f"-{live[0]}", f"+{desired[0]}"]
+    return [heading, *list(difflib.unified_diff(live, desired, lineterm=""))[3:]]
 
 
 def describe_policy(app: Application) -> str:
     automated = dig(app.body, "spec", "syncPolicy", "automated")
     if not isinstance(automated, dict) or automated.get("enabled") is False:
         return "manual"
-    return ",".join(["auto", *(word for field, word in _POLICY_WORDS.items() if automated.get(field))])
+    return ",".join(
+        [
+            "paused" if pause_at(app, time.time()) else "auto",
+            *(word for field, word in _POLICY_WORDS.items() if automated.get(field)),
+        ]
+    )
 
 
 def describe_initiator(holder: object) -> str:
@@ -239,4 +247,4 @@ def _as_lines(change: Change, value: Any) -> list[str]:
 
 def _print_diff_lines(lines: list[str]) -> None:
     for line in lines:
-        click.echo(styled(printable(line), fg={"+": "green", "-": "red"}.get(line[:1])))
+        click.echo(styled(printable(line), fg={"+": "green", "-": "red", "@": "cyan"}.get(line[:1])))

@@ -6,7 +6,20 @@ import sys
 
 import click
 
-from tiphys.cli import adopt, app_change, app_read, app_sync, doctor, health, migrate, run, why
+from tiphys.cli import (
+    adopt,
+    app_change,
+    app_delete,
+    app_pause,
+    app_read,
+    app_sync,
+    doctor,
+    health,
+    migrate,
+    plan,
+    run,
+    why,
+)
 from tiphys.cli.command import ReaderLeft
 from tiphys.cli.text import print_error
 from tiphys.model.errors import TiphysError
@@ -42,9 +55,17 @@ def completion(shell: str) -> None:
     click.echo(script(tiphys, {}, "tiphys", "_TIPHYS_COMPLETE").source())
 
 
-for command in (*run.COMMANDS, why.why, doctor.doctor, health.health, migrate.migrate):
+for command in (*run.COMMANDS, why.why, plan.plan, doctor.doctor, health.health, migrate.migrate):
     tiphys.add_command(command)
-for command in (*app_read.COMMANDS, *app_change.COMMANDS, *app_sync.COMMANDS, why.logbook, adopt.adopt):
+for command in (
+    *app_read.COMMANDS,
+    *app_change.COMMANDS,
+    *app_sync.COMMANDS,
+    *app_delete.COMMANDS,
+    *app_pause.COMMANDS,
+    why.logbook,
+    adopt.adopt,
+):
     app.add_command(command)
 
 

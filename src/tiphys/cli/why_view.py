@@ -59,7 +59,7 @@ def print_finding(finding: Finding, asked_about: str) -> None:
 
 def print_overview(explanations: Sequence[Explanation]) -> None:
     if not explanations:
-        click.echo("Every app is Synced and Healthy.")
+        click.echo("Every app is Synced and Healthy, by the status that its controller last wrote.")
         return
     rows = (
         (

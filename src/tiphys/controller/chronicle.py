@@ -23,6 +23,7 @@ from tiphys.model.application import Application
 from tiphys.model.logbook import Logbook, LogbookUnreadable
 from tiphys.model.objects import Json
 from tiphys.model.operation import Operation
+from tiphys.model.pause import Pause
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Chronicle:
         self.fights: Fights = {}
         self._world, self._comparer, self._events = world, comparer, events
         self._logbook = Logbook()
+        self._pause: Pause | None = None
 
     async def record_overwrites(
         self, comparison: Comparison, operation: Operation, started_at: str, actions: Sequence[Action]
@@ -71,6 +73,11 @@ class Chronicle:
                 investigator = Investigator(self._world, self._comparer, subject, comparison, is_kept=True)
                 evidence = await investigator.run(partial(evidence_of_run, body=hook.body))
                 await self._append(subject.app, [entries.hook_entry(result, started_at, evidence, time.time())])
+
+    async def record_pause(self, app: Application) -> None:
+        if (pause := Pause.of(app)) and pause != self._pause:
+            await self._append(app, [entries.pause_entry(pause)])
+            self._pause = pause
 
     async def record_failure(self, app: Application, state: Json) -> None:
         await self._append(app, [entries.failure_entry(state, time.time())])

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tiphys.controller.scripted_health import ScriptedHealth
 from tiphys.controller.verdicts import Verdicts
 from tiphys.controller.world import Subject, World
-from tiphys.engine.comparison import Comparison, Live, ResourceState, resource_states, shared_resources
+from tiphys.engine.comparison import Comparison, Live, ResourceState, Verdict, resource_states, shared_resources
 from tiphys.engine.managed_namespace import NAMESPACE_KIND, namespace_differs, namespace_key
 from tiphys.engine.support import reasons_to_keep_out, unsupported_in_use
 from tiphys.engine.targets import Condition, Desired, Stamp, Target, prepare
@@ -19,7 +19,7 @@ from tiphys.model.application import Application
 from tiphys.model.errors import InvalidSpec, RepositoryUnavailable, TiphysError
 from tiphys.model.manifest import Origin
 from tiphys.model.objects import CRD, ApiKind, ResourceKey, dig
-from tiphys.model.source import SourceList
+from tiphys.model.source import SourceList, sources_in
 from tiphys.sources.field_places import Places, place_of_field
 from tiphys.sources.remotes import Resolver
 from tiphys.sources.render import Rendered
@@ -44,7 +44,12 @@ class Comparer:
         self._places: dict[tuple[Origin, str], Origin] = {}
 
     async def compare(
-        self, subject: Subject, sources: SourceList | None = None, revisions: tuple[str, ...] = ()
+        self,
+        subject: Subject,
+        sources: SourceList | None = None,
+        revisions: tuple[str, ...] = (),
+        *,
+        regenerates: bool = False,
     ) -> Comparison:
         """By default with the app's own sources at their target revisions. Raises only for trouble that should pass."""
         app = subject.app
@@ -57,11 +62,13 @@ class Comparer:
             live = await self.view(subject, desired)
         except KindUnavailable as error:
             return comparison.with_error("ComparisonError", str(error))
-        if desired and desired.unstable and subject.safeguards.freeze_random:
-            desired = frozen(desired, live)
+        if desired and desired.unstable and subject.safeguards.freeze_random and not regenerates:
+            comparison, desired = replace(comparison, is_frozen=True), frozen(desired, live)
         comparison = replace(comparison, desired=desired, live=live, notes=tuple(self._health.failures))
         try:
             verdicts = await self.verdicts.compare(desired.resources, live, subject.ignore_rules) if desired else {}
+            if desired and subject.safeguards.strict:
+                verdicts = await self._with_additions(verdicts, desired, live, subject)
         except InvalidSpec as error:
             return comparison.with_error("ComparisonError", str(error))
         resources = resource_states(app.name, desired, live, verdicts)
@@ -130,13 +137,24 @@ class Comparer:
             self._places[target.origin, field] = place_of_field(field, target.origin, files)
         return self._places[target.origin, field]
 
-    def places(self) -> Places:
-        return Places(file for part in self._rendered for file in part.files)
+    def places(self, app: Application) -> Places:
+        return Places((file for part in self._rendered for file in part.files), sources_in(app.section("spec")))
 
     async def snapshots(self, subject: Subject, revisions: tuple[str, ...]) -> list[Snapshot]:
         """Of each source."""
         resolved = await self.renderer.resolve(self._order(subject, None, revisions), self._resolver(subject, 0))
         return [found.snapshot for found in resolved]
+
+    async def _with_additions(
+        self, verdicts: dict[ResourceKey, Verdict], desired: Desired, live: Live, subject: Subject
+    ) -> dict[ResourceKey, Verdict]:
+        for target in (target for target in desired.resources if target.key in verdicts):
+            verdict = verdicts[target.key]
+            known = {change.path for change in verdict.changes}
+            added = await self.verdicts.additions(target, live[target.key], subject.ignore_rules)
+            changes = (*verdict.changes, *(change for change in added if change.path not in known))
+            verdicts[target.key] = replace(verdict, changes=changes)
+        return verdicts
 
     def _resolver(self, subject: Subject, listed_after: float) -> Resolver:
         return Resolver(self._world.remotes, subject.logins, subject.app.name, subject.app.project, listed_after)

@@ -10,6 +10,7 @@ from pathlib import Path
 from tiphys.controller.events import Events
 from tiphys.controller.headlines import Headlines
 from tiphys.controller.installation import Installation, is_forbidden
+from tiphys.controller.neighbours import Neighbours
 from tiphys.controller.permits import Permits, resources_of
 from tiphys.controller.poller import Poller
 from tiphys.controller.reconciler import Reconciler, Surroundings
@@ -56,8 +57,15 @@ class Controller:
         self._cache = ClusterCache(client, self._discovery, self._tasks, self._wake_if_known)
         self._world = World(client, self._discovery, self._cache, self._remotes, health_scripts)
         self._headlines = Headlines(self._wake_if_known)
+        self._neighbours = Neighbours(self.installation, self._remotes, self._wake_if_known, self._relist)
         self._around = Surroundings(
-            self._world, self._cache, self.installation, Events(client), self._headlines, asyncio.Event()
+            self._world,
+            self._cache,
+            self.installation,
+            Events(client),
+            self._headlines,
+            self._neighbours,
+            asyncio.Event(),
         )
         self._reconcilers: dict[str, Reconciler] = {}
         self._deleted: dict[str, Application] = {}
@@ -78,7 +86,10 @@ class Controller:
         pushed, now = set(map(repository_identity, urls)), time.monotonic()
         for remote in self._remotes.all():
             if repository_identity(remote.address.url) in pushed:
-                self._tasks.create_task(remote.relist(now))
+                self._relist(remote, now)
+
+    def _relist(self, remote: Remote, after: float) -> None:
+        self._tasks.create_task(remote.relist(after))
 
     async def _run(self) -> None:
         async with self._tasks:
@@ -157,9 +168,11 @@ class Controller:
     def _on_app(self, old: Application | None, new: Application | None) -> None:
         if old and (not new or new.uid != old.uid):
             self._deleted[old.name] = old
+            self._neighbours.forget(old.name)
             self._scheduler.wake(old.name)
             old = None
         if new:
+            self._neighbours.note_app(new)
             if not old or _asks_for_git(old, new):
                 self._asked_at[new.name] = time.monotonic()
             self._scheduler.wake(new.name)

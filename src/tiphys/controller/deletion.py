@@ -2,19 +2,22 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tiphys.controller.comparer import Comparer
 from tiphys.controller.executor import Executor
+from tiphys.controller.neighbours import Neighbours
 from tiphys.controller.record import Overtaken, Record
 from tiphys.controller.world import Subject
-from tiphys.engine.comparison import Live
+from tiphys.engine.comparison import Comparison, Live, resource_states
 from tiphys.engine.status import status_while_deleting, with_conditions
 from tiphys.engine.support import reasons_to_keep_out
 from tiphys.engine.targets import Condition, Desired
 from tiphys.engine.teardown import HOOK_STAGES, OUR_FINALIZERS, Teardown, next_hook_phase, teardown_step
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.errors import ApiError, Conflict, KindUnavailable
+from tiphys.model.application import Application
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.finding import HEADLINE
 from tiphys.model.live import LiveObject
@@ -29,6 +32,9 @@ class Deleter:
     subject: Subject
     comparer: Comparer
     executor: Executor
+    neighbours: Neighbours
+    since: float  # when this process learnt of the deletion, on the monotonic clock
+    headline: Callable[[Application, Comparison], list[Condition]]
 
     async def advance(self) -> float | None:
         """Gives the time to look again, if no watch will tell."""
@@ -40,7 +46,7 @@ class Deleter:
                     await self._report(teardown, live)
                     return teardown.wake_at
         except (ApiError, KindUnavailable, InvalidSpec) as error:
-            await self.record.save(self._conditions(str(error)), refreshed=True)
+            await self.record.save(self._conditions(str(error), {}), refreshed=True)
             return time.time() + _RETRY_SECONDS
         return None
 
@@ -50,7 +56,14 @@ class Deleter:
             raise InvalidSpec(f"{reasons[0]}. To delete the app and leave its resources, remove its finalizers")
         desired = await self._render(phase) if (phase := next_hook_phase(app)) else None
         live = await self.comparer.view(subject, desired)
-        return teardown_step(app, desired, live, time.time()), live
+        if not subject.safeguards.hand_over:
+            return teardown_step(app, desired, live, time.time()), live
+        family = self.neighbours.family
+        teardown = teardown_step(app, desired, live, time.time(), lambda key: family.heir_of(key, (app.name,)))
+        is_for_good = not phase and (teardown.delete or teardown.hand_over)
+        if is_for_good and (awaited := self.neighbours.not_caught_up(app, self.since)):
+            return Teardown(waiting_for=f"waiting until {awaited[0]} has been compared", wake_at=time.time() + 1), live
+        return teardown, live
 
     async def _render(self, phase: str) -> Desired:
         rendered = await self.comparer.render(self.subject)
@@ -64,6 +77,11 @@ class Deleter:
             with contextlib.suppress(Conflict):  # the change wakes us, and we look again at whose it is
                 await self.executor.delete(live, teardown.propagation)
 
+        async def hand_over(pair: tuple[LiveObject, str]) -> None:
+            with contextlib.suppress(Conflict):
+                await self.executor.hand_over(*pair)
+
+        await map_concurrently(hand_over, teardown.hand_over)
         await map_concurrently(self.executor.release, teardown.release)
         await map_concurrently(delete, teardown.delete)
         await map_concurrently(self.executor.create_hook, teardown.create)
@@ -75,19 +93,17 @@ class Deleter:
 
     async def _report(self, teardown: Teardown, live: Live) -> None:
         app = self.record.app
-        if (teardown.create or teardown.delete or teardown.release) and not teardown.problem:
+        if (teardown.create or teardown.delete or teardown.release or teardown.hand_over) and not teardown.problem:
             return  # those changes wake us again
         status = status_while_deleting(app, live, teardown.waiting_for or teardown.problem, time.time())
         # While a failed hook is being retried, its failure stays on show.
-        if teardown.problem or not next_hook_phase(app):
-            status |= self._conditions(teardown.problem)
-        await self.record.save(status, refreshed=True)
+        shown = (str(row.get("message")) for row in app.conditions if row.get("type") == "DeletionError")
+        problem = teardown.problem or (next(shown, "") if next_hook_phase(app) else "")
+        await self.record.save(status | self._conditions(problem, live), refreshed=True)
 
-    def _conditions(self, problem: str) -> Json:
-        conditions = [Condition("DeletionError", problem)] if problem else []
-        return {
-            "conditions": with_conditions(
-                self.record.app, conditions, time.time(), replacing=("DeletionError", HEADLINE)
-            )
-            or None
-        }
+    def _conditions(self, problem: str, live: Live) -> Json:
+        app = self.record.app
+        left = Comparison(app, live=live, resources=resource_states(app.name, None, live, {}))
+        conditions = [*self.headline(app, left), *([Condition("DeletionError", problem)] if problem else [])]
+        rows = with_conditions(app, conditions, time.time(), replacing=("DeletionError", HEADLINE))
+        return {"conditions": rows or None}

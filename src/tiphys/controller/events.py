@@ -56,7 +56,8 @@ class Events:
         """Tell what one write of ours changed."""
         old, new = before.operation_state, after.operation_state
         was_running = old.get("phase") in IN_PROGRESS
-        if new != old and not was_running:
+        is_another = not was_running or new.get("operation") != old.get("operation")
+        if new != old and is_another:
             self.emit(after, "OperationStarted", _describe_start(new))
         for part in ("sync", "health"):
             was, now = before.text("status", part, "status"), after.text("status", part, "status")

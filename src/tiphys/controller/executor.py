@@ -2,25 +2,25 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
-from dataclasses import replace
 from typing import assert_never
 
 from tiphys.controller.comparer import Comparer
 from tiphys.controller.task_writer import TaskWriter
 from tiphys.controller.world import Subject, World
 from tiphys.engine import hooks
-from tiphys.engine.actions import Action, Apply, Check, Prune, Release, Remove, StartHook
-from tiphys.engine.comparison import Comparison
-from tiphys.engine.plan import Plan, Task
-from tiphys.engine.progress import APPLIED, PRUNED, REFUSED, Result
+from tiphys.engine.actions import Action, Apply, Check, HandOver, Prune, Release, Remove, StartHook
+from tiphys.engine.dependencies import Find
+from tiphys.engine.plan import Task
+from tiphys.engine.progress import APPLIED, NOT_PRUNED, PRUNED, REFUSED, Result
 from tiphys.engine.targets import Target
+from tiphys.engine.tracking import TRACKING_ID, stamp
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.cache import ClusterCache
 from tiphys.kube.errors import AlreadyExists, ApiError, Conflict
 from tiphys.kube.writes import Writer, Written
 from tiphys.model.directives import HOOK_FINALIZER
 from tiphys.model.live import LiveObject
-from tiphys.model.objects import CRD, Json
+from tiphys.model.objects import Json, without_empty
 from tiphys.model.operation import FAILED, RUNNING, SUCCEEDED
 
 _PROPAGATIONS = {"background": "Background", "orphan": "Orphan"}
@@ -31,11 +31,12 @@ _DISCOVERY_PAUSES = (0, 0.05, 0.2, 0.5, 1, 2)
 class Executor:
     """An action that finds its object changed only brings the cache up to date; the next step decides anew."""
 
-    def __init__(self, world: World, cache: ClusterCache, comparer: Comparer, subject: Subject) -> None:
+    def __init__(self, world: World, cache: ClusterCache, comparer: Comparer, subject: Subject, find_app: Find) -> None:
         self.results: list[Result] = []  # kept here, so that an error in one action does not lose those of the others
         self._world, self._cache, self._comparer, self._subject = world, cache, comparer, subject
         self._writer = Writer(world.client, world.discovery)
-        self._tasks = TaskWriter(world, comparer.verdicts, subject)
+        self.tasks = TaskWriter(world, comparer.verdicts, subject)
+        self._find_app = find_app
 
     async def run(self, actions: Sequence[Action]) -> None:
         writes = [action.task for action in actions if isinstance(action, Apply | StartHook)]
@@ -43,27 +44,15 @@ class Executor:
             return
         await map_concurrently(self._run_one, actions)
 
-    async def find_malformed(self, plan: Plan, comparison: Comparison) -> tuple[tuple[Task, str], ...]:
-        """The tasks with a value of the wrong type, so that their sync can fail before it has changed anything."""
-        verdicts = {state.key: state.verdict for state in comparison.resources if state.live and state.is_compared}
-
-        async def problem(task: Task) -> str:
-            if task.key in verdicts or not task.target:
-                return verdicts[task.key].malformed if task.target else ""
-            try:
-                await replace(self._writer, dry_run=True).create(task.target.body)
-            except ApiError as error:
-                return str(error) if error.is_malformed else ""
-            return ""
-
-        writes = [task for task in plan.tasks if task.needs_write]
-        # A CRD of this same sync may change what is the right type.
-        checked = (
-            [task for task in writes if all(key.group_kind != CRD for key in task.needs)] if len(writes) > 1 else []
-        )
-        return tuple(
-            (task, said) for task, said in zip(checked, await map_concurrently(problem, checked), strict=True) if said
-        )
+    async def hand_over(self, live: LiveObject, heir: str) -> None:
+        body, other = live.body, self._find_app(heir)
+        marks = {"apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": live.key._asdict()}
+        stamp(marks, heir, other.destination_namespace if other else "", self._subject.settings.tracking)
+        parts = {part: marks["metadata"].get(part) for part in ("labels", "annotations")}
+        # A CRD gets no mark, so the old one just goes.
+        tracking = self._subject.settings.tracking
+        unmarked = {"annotations": {TRACKING_ID: None}, "labels": {tracking.label: None}}
+        self._cache.note(await self._writer.relabel(live, without_empty(parts) or unmarked))
 
     async def delete(self, live: LiveObject, propagation: str, *, if_unchanged: bool = True) -> None:
         if HOOK_FINALIZER in live.finalizers:
@@ -119,7 +108,7 @@ class Executor:
             self.results.append(Result.of(action.task, REFUSED, FAILED, str(error)))
         return None
 
-    def _perform(self, action: Apply | Check | StartHook | Prune | Remove) -> Awaitable[Result | None]:
+    def _perform(self, action: Apply | Check | StartHook | Prune | HandOver | Remove) -> Awaitable[Result | None]:
         match action:
             case Apply(task, live):
                 return self._apply(task, live)
@@ -129,6 +118,8 @@ class Executor:
                 return self._start_hook(task, live)
             case Prune(task, live):
                 return self._prune(task, live)
+            case HandOver(task, live, heir):
+                return self._hand_over(task, live, heir)
             case Remove(live):
                 return self.delete(live, "Background", if_unchanged=False)
             case _:
@@ -136,7 +127,7 @@ class Executor:
 
     async def _apply(self, task: Task, live: LiveObject | None) -> Result | None:
         assert task.target
-        written = await self._tasks.write(task, live)
+        written = await self.tasks.write(task, live)
         if not written:
             assert live
             await self.delete(live, "Background")
@@ -150,7 +141,7 @@ class Executor:
             return Result.of(
                 task, APPLIED, SUCCEEDED, f"not checked: the cluster does not serve {task.kind} yet (dry run)"
             )
-        verb, written = await self._tasks.check(task, live)
+        verb, written = await self.tasks.check(task, live)
         return Result.of(task, APPLIED, SUCCEEDED, self._describe(task, f"{verb} (dry run)", written))
 
     async def _start_hook(self, task: Task, live: LiveObject | None) -> Result:
@@ -161,13 +152,22 @@ class Executor:
             )
         if hooks.is_recreated(task):
             return Result.of(task, APPLIED, RUNNING, "created")  # by us, just before a crash
-        self._cache.note((await self._tasks.writer_for(task).apply(_held(task.target.body), live.body)).body)
-        return Result.of(task, APPLIED, RUNNING, "reused; the delete policy BeforeHookCreation would run it anew")
+        self._cache.note((await self.tasks.writer_for(task).apply(_held(task.target.body), live.body)).body)
+        return Result.of(
+            task,
+            APPLIED,
+            RUNNING,
+            "reused; the delete policy BeforeHookCreation would run it anew" if live.health else "configured",
+        )
 
     async def _prune(self, task: Task, live: LiveObject) -> Result:
         if not live.deleting_since:
             await self.delete(live, _PROPAGATIONS.get(task.options.value("PrunePropagationPolicy"), "Foreground"))
         return Result.of(task, PRUNED, SUCCEEDED, "pruned")
+
+    async def _hand_over(self, task: Task, live: LiveObject, heir: str) -> Result:
+        await self.hand_over(live, heir)
+        return Result.of(task, NOT_PRUNED, SUCCEEDED, f"handed over to {heir}, which declares it")
 
     def _describe(self, task: Task, verb: str, written: Written | None) -> str:
         assert task.target

@@ -11,7 +11,7 @@ from tiphys.engine.edits import is_about
 from tiphys.engine.explain import REMARKS, is_well
 from tiphys.engine.targets import Condition
 from tiphys.host.concurrency import wait_for_event
-from tiphys.model.application import Application
+from tiphys.model.application import HELD_PRUNES, PAUSE, Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.finding import HEADLINE, INFO, Finding
 from tiphys.model.live import PROGRESSING
@@ -52,7 +52,7 @@ class Headlines:
             return []
         symptoms = (
             (comparison.sync, comparison.health, comparison.revisions, *comparison.errors),
-            (state.get("phase"), state.get("message")),
+            (state.get("phase"), state.get("message"), app.annotations.get(HELD_PRUNES), app.annotations.get(PAUSE)),
             [(one.key, one.differs, one.health and one.health.status) for one in comparison.resources],
         )
         known = self._cases.get(app.name)
@@ -64,7 +64,7 @@ class Headlines:
         if known and known.symptoms == symptoms:
             known.look = look
         else:
-            is_rolling = comparison.health == PROGRESSING or state.get("phase") == RUNNING
+            is_rolling = comparison.health == PROGRESSING or app.deleting_since or state.get("phase") == RUNNING
             pause = _FIRST_LOOK_AT_A_ROLLOUT if is_rolling else _FIRST_LOOK_SECONDS
             due = min(time.monotonic() + pause, known.due) if known else time.monotonic() + pause
             longest = _LONGEST_PAUSE_IN_A_ROLLOUT if is_rolling else _LONGEST_PAUSE

@@ -42,7 +42,7 @@ class Investigator:
         self._world, self._comparer, self._subject, self._comparison = world, comparer, subject, comparison
         self._whole_lists: dict[tuple[GroupKind, str], asyncio.Future[list[Json]]] = {}
         self._lists: Counter[tuple[GroupKind, str]] = Counter()
-        places = comparer.places()
+        places = comparer.places(subject.app)
         try:
             rules = subject.ignore_rules
         except InvalidSpec:

@@ -9,19 +9,23 @@ from tiphys.controller.chronicle import Chronicle
 from tiphys.controller.comparer import Comparer
 from tiphys.controller.executor import Executor
 from tiphys.controller.record import Record
+from tiphys.controller.safe_steps import SafeSteps
 from tiphys.controller.world import Subject
 from tiphys.engine import operation_state as states
+from tiphys.engine.auto_sync import STOPPED_BY_PAUSE, Decision
 from tiphys.engine.comparison import Comparison
-from tiphys.engine.plan import Run, make_plan
+from tiphys.engine.plan import Run
+from tiphys.engine.preflight import with_what_is_in_the_way
 from tiphys.engine.progress import Progress
-from tiphys.engine.step import Step, step, terminate
+from tiphys.engine.step import Step, give_way, terminate
 from tiphys.engine.support import reasons_to_keep_out
 from tiphys.kube.errors import ApiError, Conflict, KindUnavailable
 from tiphys.model.errors import InvalidSpec, TiphysError
 from tiphys.model.fields import Fields
 from tiphys.model.objects import Json, dig
-from tiphys.model.operation import ERROR, RUNNING, SUCCEEDED, TERMINATING, Operation
-from tiphys.model.source import SourceList, revisions_in, sources_in
+from tiphys.model.operation import ERROR, FAILED, RUNNING, SUCCEEDED, TERMINATING, Operation
+from tiphys.model.pause import pause_at
+from tiphys.model.source import SourceList, revisions_in, short_revisions, sources_in
 from tiphys.model.times import parse_time
 
 _MOST_IDLE_STEPS = 20
@@ -34,47 +38,52 @@ class OperationRunner:
     comparer: Comparer
     executor: Executor
     chronicle: Chronicle
+    steps_for: Callable[[Json], SafeSteps]  # the same for as long as an operationState is the same attempt
     save: Callable[[Json], Awaitable[None]]  # writes an operationState, along with the rest of the status
     state: Json = field(default_factory=dict)  # where the operation stands; the caller saves the last one
     wake_at: float | None = None
 
-    async def advance(self, request: Json | None = None) -> None:
-        """`request` starts a new operation. Otherwise the app's own is started or carried on."""
-        app = self.record.app
+    async def advance(self, latest: Comparison, decision: Decision) -> None:
+        """Start the operation that the decision or the app asks for, or carry on with the one under way."""
+        app, successor = self.record.app, decision.successor
         self.state = app.operation_state
         if states.has_ended(self.state):
-            self.state = states.started(request or app.operation or {}, time.time())
-        elif self.state["phase"] == TERMINATING or app.operation is None or app.deleting_since:
-            return await self._terminate()
+            self.state = states.started(decision.operation or app.operation or {}, time.time())
+        elif self.state["phase"] == TERMINATING or app.operation is None:
+            return await self.terminate()
         elif retry_at := states.retry_at(self.state):
-            if retry_at > time.time():
+            if why := self._reason_to_give_way(successor):
+                return await self._give_way(Step(states.progress_of(self.state).saying(why, FAILED)), latest, successor)
+            if retry_at > time.time() and not decision.retries_now:
                 self.wake_at = retry_at
                 return None
             self.state = states.retried(self.state)
+        return await self._run_or_fail(latest, successor)
+
+    async def _run_or_fail(self, latest: Comparison, successor: Json | None) -> None:
         try:
-            await self._run(Operation.parse(self.state.get("operation") or {}))
+            await self._run(Operation.parse(self.state.get("operation") or {}), latest, successor)
         except InvalidSpec as error:
             await self._end(states.progress_of(self.state).saying(str(error), ERROR))
-        return None
 
-    async def _run(self, operation: Operation) -> None:
-        progress, idle_steps = states.progress_of(self.state), 0
+    async def _run(self, operation: Operation, latest: Comparison, successor: Json | None) -> None:
+        progress, idle_steps, started_at = states.progress_of(self.state), 0, str(self.state.get("startedAt"))
         self.comparer.discovered_after = time.monotonic()
         while idle_steps < _MOST_IDLE_STEPS:
             comparison = await self._compare(operation)
             if comparison.errors:
                 return await self._halt(comparison, progress)
             assert comparison.live is not None
-            run = Run(operation, parse_time(self.state.get("startedAt")), frozenset(key for key, _ in progress.results))
-            plan = make_plan(comparison, self.subject.app.spec, run)
-            if not (progress.results or idle_steps or plan.dry_run) and any(task.needs_write for task in plan.tasks):
-                await self.save(self.state)
-                plan = replace(plan, refusals=plan.refusals + await self.executor.find_malformed(plan, comparison))
-            taken = step(plan, comparison.live, progress, time.time())
-            started_at = str(self.state.get("startedAt"))
+            why = self._reason_to_give_way(successor)
+            taken = give_way(comparison.live, progress, why) if why else None
+            if taken and taken.progress.phase != RUNNING:
+                return await self._give_way(taken, latest, successor)
+            run = Run(operation, parse_time(started_at), frozenset(key for key, _ in progress.results))
+            steps = self.steps_for(self.state)
+            taken = taken or await steps.take(self.executor.tasks, run, comparison, latest, self.record.app, progress)
             await self.chronicle.record_failed_hooks(self.subject, comparison, started_at, progress, taken.progress)
             if taken.progress.phase != RUNNING:
-                return await self._finish(taken)
+                return await self._end(await self._clean_up(taken))
             self.state = states.with_progress(self.state, taken.progress)
             if not taken.actions:
                 self.wake_at = taken.wake_at
@@ -83,12 +92,27 @@ class OperationRunner:
                 await self.save(self.state)
             await self.chronicle.record_overwrites(comparison, operation, started_at, taken.actions)
             self.record.check()
-            progress = await self._act(taken)
+            progress = await self._act(taken, comparison)
             idle_steps = idle_steps + 1 if progress is taken.progress else 0
         await self.save(self.state)
         raise Conflict(409, "the objects to sync keep changing")
 
-    async def _act(self, taken: Step) -> Progress:
+    def _reason_to_give_way(self, successor: Json | None) -> str:
+        is_automated = dig(self.state, "operation", "initiatedBy", "automated")
+        if is_automated and (pause := pause_at(self.record.newest, time.time())):
+            return f"{STOPPED_BY_PAUSE}: {pause}"
+        return f"superseded by {short_revisions(successor['sync'])}" if successor else ""
+
+    async def _give_way(self, last: Step, latest: Comparison, successor: Json | None) -> None:
+        """A successor takes over in one write, so that nobody who waits for the app sees a failure in between."""
+        progress = await self._clean_up(last)
+        await self._end(progress, is_final=True)
+        if successor and not progress.message.startswith(STOPPED_BY_PAUSE):
+            self.state = states.started(successor, time.time())
+            await self.save(self.state)
+            await self._run_or_fail(latest, None)
+
+    async def _act(self, taken: Step, comparison: Comparison) -> Progress:
         self.executor.results.clear()
         try:
             await self.executor.run(taken.actions)
@@ -97,7 +121,9 @@ class OperationRunner:
             with contextlib.suppress(TiphysError):
                 await self.save(states.with_progress(self.state, taken.progress.with_results(self.executor.results)))
             raise
-        progress = taken.progress.with_results(self.executor.results)
+        progress = taken.progress.with_results(
+            with_what_is_in_the_way(one, comparison) for one in self.executor.results
+        )
         self.state = states.with_progress(self.state, progress)
         return progress
 
@@ -106,12 +132,17 @@ class OperationRunner:
         app, result = self.subject.app, self.state.get("syncResult") or {}
         if revisions_in(result) and sources_in(result):
             pinned = SourceList.parse(Fields(result, "status.operationState.syncResult"))
-            return await self.comparer.compare(self.subject, pinned, revisions_in(result))
+            return await self.comparer.compare(
+                self.subject, pinned, revisions_in(result), regenerates=operation.regenerates
+            )
         refreshes = operation.retry.refresh and self.state.get("retryCount")
         if refreshes or not operation.automated:
             self.comparer.listed_after = time.monotonic()
         sources = app.spec.sources if refreshes or not operation.sources else operation.sources
-        comparison = await self.comparer.compare(self.subject, sources, () if refreshes else operation.revisions)
+        if operation.regenerates:
+            self.comparer.renderer.forget(only_errors=False)
+        revisions = () if refreshes else operation.revisions
+        comparison = await self.comparer.compare(self.subject, sources, revisions, regenerates=operation.regenerates)
         if comparison.revisions:
             self.state = states.pinned(self.state, app, sources, comparison.revisions)
         return comparison
@@ -131,17 +162,17 @@ class OperationRunner:
         else:
             await self._end(progress.saying(message, ERROR))
 
-    async def _terminate(self) -> None:
-        self.state = self.state | {"phase": TERMINATING}
+    async def terminate(self) -> None:
+        self.state = self.record.app.operation_state | {"phase": TERMINATING}
         subject, progress = self.subject, states.progress_of(self.state)
         may_write = not reasons_to_keep_out(subject.app, subject.project, subject.settings)
         try:
             live = await self.comparer.view(subject, None) if may_write else {}
         except KindUnavailable:
             live = {}
-        await self._finish(terminate(live, progress))
+        await self._end(await self._clean_up(terminate(live, progress)))
 
-    async def _finish(self, last: Step) -> None:
+    async def _clean_up(self, last: Step) -> Progress:
         if last.actions:
             # Should we die after deleting a hook, its result must still be there to stop it from running again.
             self.state = states.with_progress(self.state, replace(last.progress, message=""))
@@ -151,10 +182,10 @@ class OperationRunner:
             except ApiError as error:
                 message = f"{last.progress.message}; a hook was not deleted: {error}"
                 last = Step(last.progress.saying(message, last.progress.phase))
-        await self._end(last.progress)
+        return last.progress
 
-    async def _end(self, progress: Progress) -> None:
-        self.state = states.ended(self.state, progress, time.time())
+    async def _end(self, progress: Progress, *, is_final: bool = False) -> None:
+        self.state = states.ended(self.state, progress, time.time(), is_final=is_final)
         self.wake_at = states.retry_at(self.state)
         if progress.phase != SUCCEEDED and not dig(self.state, "operation", "sync", "dryRun"):
             await self.chronicle.record_failure(self.record.app, self.state)

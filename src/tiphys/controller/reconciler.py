@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
+from tiphys.controller.automation import Automation
 from tiphys.controller.chronicle import Chronicle
 from tiphys.controller.comparer import Comparer
 from tiphys.controller.deletion import Deleter
@@ -13,13 +15,17 @@ from tiphys.controller.executor import Executor
 from tiphys.controller.headlines import Headlines
 from tiphys.controller.installation import Installation
 from tiphys.controller.investigator import Investigator
+from tiphys.controller.neighbours import Neighbours
 from tiphys.controller.operations import OperationRunner
 from tiphys.controller.record import Overtaken, Record
+from tiphys.controller.safe_steps import SafeSteps
 from tiphys.controller.world import Subject, World
 from tiphys.engine import operation_state as states
-from tiphys.engine.auto_sync import Decision, after_heal, decide_auto_sync
+from tiphys.engine.auto_sync import Decision, after_heal
 from tiphys.engine.comparison import Comparison
 from tiphys.engine.explain import explain
+from tiphys.engine.holds import review_holds
+from tiphys.engine.marks import conditions_of_marks, marks_for
 from tiphys.engine.status import status_of, with_conditions
 from tiphys.engine.targets import Condition
 from tiphys.engine.teardown import hook_finalizers
@@ -27,13 +33,13 @@ from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.applications import Edits
 from tiphys.kube.cache import ClusterCache
 from tiphys.kube.errors import Conflict, Unreachable
-from tiphys.model.application import GENERATE_PATHS, REFRESH, Application
+from tiphys.model.application import REFRESH, Application
 from tiphys.model.directives import HOOK_FINALIZER
 from tiphys.model.errors import TiphysError
 from tiphys.model.finding import HEADLINE, Finding
-from tiphys.model.live import OUT_OF_SYNC, UNKNOWN
+from tiphys.model.live import UNKNOWN
 from tiphys.model.objects import Json
-from tiphys.model.source import revisions_in
+from tiphys.model.pause import pause_at
 from tiphys.model.times import format_time
 
 # Trouble with the API server that lasts this long goes into the status, if that can be written.
@@ -47,6 +53,7 @@ class Surroundings:
     installation: Installation
     events: Events
     headlines: Headlines
+    neighbours: Neighbours
     swept: asyncio.Event  # set once strays of every kind have been looked for
 
 
@@ -57,6 +64,11 @@ class Reconciler:
         self.needs_discovery = False
         self._around = surroundings
         self._chronicle = Chronicle(surroundings.world, self.comparer, surroundings.events)
+        self._automation = Automation(
+            surroundings.world, self.comparer, surroundings.neighbours, surroundings.installation.app
+        )
+        self._attempt: tuple[object, SafeSteps] | None = None
+        self._deleting_since = 0.0
         self._troubled_since: float | None = None
 
     def subject(self, app: Application) -> Subject:
@@ -83,60 +95,62 @@ class Reconciler:
 
     async def _keep(self, record: Record) -> float | None:
         await self._take_refresh(record.app)
-        comparison = await self.comparer.compare(self.subject(record.app))
-        is_untouched = await self._is_untouched_since_last_sync(record.app, comparison)
-        decision = decide_auto_sync(
-            record.app, comparison, self._chronicle.fights, time.time(), is_untouched=is_untouched
-        )
+        await self._chronicle.record_pause(record.app)
+        comparison = await self._compare(record.app)
+        decision = await self._automation.decide(self.subject(record.app), comparison, self._chronicle.fights)
+        pause = pause_at(record.app, time.time())
+        times = [decision.wake_at, pause and pause.until]
         if decision.operation or record.app.is_syncing:
-            return await self._sync(record, comparison, decision)
-        await self._save(record, comparison, decision.conditions)
-        if comparison.live is not None:
-            await self.release_hooks(record.app)
-        return decision.wake_at
+            times.append(await self._sync(record, comparison, decision))
+        else:
+            self._attempt = None
+            await self._save(record, comparison, decision.conditions)
+            if comparison.live is not None:
+                await self.release_hooks(record.app)
+        return min(filter(None, times), default=None)
 
-    async def _is_untouched_since_last_sync(self, app: Application, comparison: Comparison) -> bool:
-        """With this annotation, Argo CD takes a commit to other files for no reason to sync, and so do we."""
-        synced = revisions_in(app.operation_state.get("syncResult"))
-        if (
-            GENERATE_PATHS not in app.annotations
-            or comparison.sync != OUT_OF_SYNC
-            or synced in ((), comparison.revisions)
-        ):
-            return False
-        return await self.comparer.same_render_at(self.subject(app), synced) is not None
+    async def _compare(self, app: Application) -> Comparison:
+        began, subject, neighbours = time.monotonic(), self.subject(app), self._around.neighbours
+        comparison = await self.comparer.compare(subject)
+        neighbours.publish(comparison, began)
+        return replace(
+            comparison, holds=review_holds(comparison, app, neighbours.family, subject.safeguards, time.time())
+        )
 
     async def _sync(self, record: Record, comparison: Comparison, decision: Decision) -> float | None:
-        async def save(state: Json) -> None:
-            await self._save(record, comparison, state=state)
-
-        subject = self.subject(record.app)
-        runner = OperationRunner(record, subject, self.comparer, self._executor(record.app), self._chronicle, save)
-        await runner.advance(decision.operation)
+        runner = self._runner(record, lambda state: self._save(record, comparison, decision.conditions, state))
+        await runner.advance(comparison, decision)
         if decision.healed:
             self._chronicle.fights = after_heal(self._chronicle.fights, decision.healed, time.time())
         # The same write that ends a sync shows its effect, so no reader sees Succeeded beside a stale status.
         synced = Application(record.app.body | {"status": record.app.status | {"operationState": runner.state}})
-        await self._save(record, await self.comparer.compare(self.subject(synced)), state=runner.state)
+        await self._save(record, await self._compare(synced), decision.conditions, runner.state)
         return runner.wake_at
 
     async def _delete(self, record: Record) -> float | None:
-        app, executor = record.app, self._executor(record.app)
-        self._around.headlines.forget(app.name)
-        await self._around.world.discovery.refresh(after=0)
+        app, around = record.app, self._around
+        self._deleting_since = self._deleting_since or time.monotonic()
+        await around.world.discovery.refresh(after=0)
         if not states.has_ended(app.operation_state):
-            runner = OperationRunner(
-                record,
-                self.subject(app),
-                self.comparer,
-                executor,
-                self._chronicle,
-                lambda state: record.save({"operationState": state}),
-            )
-            await runner.advance()
+            runner = self._runner(record, lambda state: record.save({"operationState": state}))
+            await runner.terminate()
             await record.save({"operationState": runner.state}, {("operation",): None})
-        await self._around.swept.wait()
-        return await Deleter(record, self.subject(record.app), self.comparer, executor).advance()
+        await around.swept.wait()
+        subject, executor = self.subject(record.app), self._executor(record.app)
+        deleter = Deleter(
+            record, subject, self.comparer, executor, around.neighbours, self._deleting_since, self._headline
+        )
+        return await deleter.advance()
+
+    def _runner(self, record: Record, save: Callable[[Json], Awaitable[None]]) -> OperationRunner:
+        subject, executor = self.subject(record.app), self._executor(record.app)
+        return OperationRunner(record, subject, self.comparer, executor, self._chronicle, self._steps_for, save)
+
+    def _steps_for(self, state: Json) -> SafeSteps:
+        attempt = (state.get("startedAt"), state.get("retryCount"), state.get("operation"))
+        if not self._attempt or self._attempt[0] != attempt:
+            self._attempt = (attempt, SafeSteps(self._around.neighbours))
+        return self._attempt[1]
 
     async def _take_refresh(self, app: Application) -> None:
         if (refresh := app.annotations.get(REFRESH)) is None:
@@ -154,16 +168,20 @@ class Reconciler:
     ) -> None:
         app, now = record.app, time.time()
         outlook = Application(app.body | {"status": app.status | {"operationState": state}}) if state else app
-        headline = self._around.headlines.conditions_for(outlook, comparison, lambda: self._explain(comparison))
-        status, others = status_of(app, comparison, (*headline, *conditions), now), Edits()
+        marks = marks_for(app, comparison, state if state and states.has_ended(state) else None, now)
+        conditions = (
+            *self._headline(outlook, comparison),
+            *conditions,
+            *conditions_of_marks(app, comparison, marks, now),
+        )
+        status = status_of(app, comparison, conditions, now)
+        others: Edits = {("metadata", "annotations", name): value for name, value in marks.items()}
         if state is not None:
-            status["operationState"] = state
-            if not states.has_ended(state):
-                others["operation",] = app.operation if app.is_syncing else state["operation"]
-            elif app.operation is None or app.operation == state.get("operation"):  # else a new one is waiting
-                others["operation",] = None
-            if states.has_ended(state) and (history := states.history_after(app, state)) is not None:
-                status["history"] = history or None
+            is_followed = comparison.desired and app.spec.automated
+            status |= states.status_with(
+                app, states.with_next_commit(state, comparison.revisions if is_followed else ())
+            )
+            others["operation",] = states.request_beside(app, state)
         if comparison.desired and (finalizers := hook_finalizers(app, comparison.desired)) != app.finalizers:
             await record.save({}, {("metadata", "finalizers"): finalizers})
         if (
@@ -176,11 +194,15 @@ class Reconciler:
         self.needs_discovery = bool(comparison.unserved or comparison.errors) or "Helm" in comparison.source_types
         await record.save(status, others, refreshed=True)
 
+    def _headline(self, app: Application, comparison: Comparison) -> list[Condition]:
+        return self._around.headlines.conditions_for(app, comparison, lambda: self._explain(comparison))
+
     async def _explain(self, comparison: Comparison) -> list[Finding]:
         if not (app := self._around.installation.app(comparison.app.name)):
             return []
-        # Our own conditions would only be an echo.
-        app = Application(app.body | {"status": app.status | {"conditions": None}})
+        # What our own comparison found would only be an echo.
+        conditions = [row for row in app.conditions if row.get("type") in ("DeletionError", "SyncError")]
+        app = Application(app.body | {"status": app.status | {"conditions": conditions}})
         investigator = Investigator(
             self._around.world, self.comparer, self.subject(app), replace(comparison, app=app), is_kept=True
         )
@@ -206,4 +228,6 @@ class Reconciler:
             await record.save(unknown | {"conditions": conditions})
 
     def _executor(self, app: Application) -> Executor:
-        return Executor(self._around.world, self._around.cache, self.comparer, self.subject(app))
+        return Executor(
+            self._around.world, self._around.cache, self.comparer, self.subject(app), self._around.installation.app
+        )

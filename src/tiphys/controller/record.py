@@ -4,10 +4,11 @@ from tiphys.controller.events import Events
 from tiphys.controller.installation import Installation
 from tiphys.kube.applications import Edits
 from tiphys.kube.errors import Conflict, NotFound
-from tiphys.model.application import REFRESH, Application
+from tiphys.model.application import DELETION_APPROVED, PAUSE, REFRESH, Application
 from tiphys.model.objects import Json, dig
 
 _ATTEMPTS = 5
+_HEEDED_ANNOTATIONS = [("metadata", "annotations", name) for name in (PAUSE, DELETION_APPROVED)]
 
 
 class Overtaken(Exception):
@@ -21,6 +22,11 @@ class Record:
         self.app = app
         self._installation, self._events = installation, events
         self._refresh = app.annotations.get(REFRESH)
+
+    @property
+    def newest(self) -> Application:
+        """As the watch has it."""
+        return self._installation.app(self.app.name) or self.app
 
     def check(self) -> None:
         """Raise Overtaken as soon as the watch shows it, without waiting for the next write."""
@@ -61,5 +67,5 @@ class Record:
     def _still_applies_to(self, newest: Application, *, starts: bool) -> bool:
         """A running sync outlives a change of the spec, since its results must be saved; a mere decision does not."""
         paths = [("metadata", "uid"), ("metadata", "deletionTimestamp"), ("operation",), ("status", "operationState")]
-        paths += [("spec",)] if starts else [("spec", "destination"), ("spec", "project")]
+        paths += [("spec",), *_HEEDED_ANNOTATIONS] if starts else [("spec", "destination"), ("spec", "project")]
         return all(dig(self.app.body, *path) == dig(newest.body, *path) for path in paths)

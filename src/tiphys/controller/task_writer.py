@@ -23,8 +23,16 @@ class TaskWriter:
         records = not task.options.enabled("ServerSideApply")
         return Writer(self.world.client, self.world.discovery, dry_run, records)
 
+    def was_just_accepted(self, task: Task) -> bool:
+        """By the comparison's own dry run."""
+        is_plain = task.role is Role.APPLY and not task.options.enabled("Replace")
+        return is_plain and task.target is not None and self.verdicts.was_just_accepted(task.target)
+
     async def check(self, task: Task, live: LiveObject | None) -> tuple[str, Written | None]:
         """What would be done. Raises the server's refusal."""
+        if task.role is Role.PRUNE and live:
+            await self.writer_for(task, dry_run=True).delete(live, "Background", if_unchanged=False)
+            return "pruned", None
         assert task.target
         if task.role is Role.HOOK and (not live or hooks.is_recreated(task)):
             return "created", await _check_create(self.writer_for(task, dry_run=True), task.target.body, live)
@@ -42,6 +50,9 @@ class TaskWriter:
         if not found:
             return await writer.apply(desired, None)
         live = found.body
+        if self.subject.safeguards.strict:
+            added = await self.verdicts.additions(task.target, found, self.subject.ignore_rules)
+            writer = replace(writer, removes=tuple(change.path for change in added))
         if task.options.enabled("RespectIgnoreDifferences"):
             ignored = Ignored.for_resource(task.key, self.subject.ignore_rules)
             desired = (await self.verdicts.with_selections(ignored, desired, live)).kept_as_live(desired, live)

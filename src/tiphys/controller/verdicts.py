@@ -1,11 +1,14 @@
 """Comparing each of an app's objects: locally where that settles it, else by a dry run, and neither twice."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tiphys.engine.changes import Change
 from tiphys.engine.compare import LocalDifference, compare_locally, conclude, rewritten
 from tiphys.engine.comparison import Live, Verdict
+from tiphys.engine.edits import additions
 from tiphys.engine.ignore import Ignored, Steps
 from tiphys.engine.normal_form import declarable
 from tiphys.engine.targets import Target
@@ -24,6 +27,8 @@ from tiphys.scripts.pool import ScriptError, Scripts
 _ATTEMPTS = 4
 # Expressions that failed would fail again at each change in the cluster, perhaps after a second's work.
 _BAN_SECONDS = 30
+# An older dry run may predate a policy or a lost permission.
+_FRESH_SECONDS = 5
 
 
 @dataclass(slots=True)
@@ -32,6 +37,7 @@ class _Known:
     live_version: str
     live_hash: int  # of what Git can declare, so a change of status does not count
     verdict: Verdict
+    accepted_at: float = -math.inf  # when the server last accepted its apply
 
 
 class Verdicts:
@@ -68,6 +74,18 @@ class Verdicts:
             ignored, in_desired=await self._select(ignored, desired), in_live=await self._select(ignored, live)
         )
 
+    async def additions(self, target: Target, found: LiveObject, rules: Sequence[IgnoreRule]) -> tuple[Change, ...]:
+        """For a strict app. A count of replicas is no addition: taking it out would scale to one."""
+        desired, live = target.body, found.body
+        if not additions(desired, live, Ignored()):
+            return ()
+        ignored = await self.with_selections(Ignored.for_resource(target.key, rules), desired, live)
+        return tuple(change for change in additions(desired, live, ignored) if change.path != ("spec", "replicas"))
+
+    def was_just_accepted(self, target: Target) -> bool:
+        known = self._known.get(target.data)
+        return known is not None and time.monotonic() < known.accepted_at + _FRESH_SECONDS
+
     def note_written(self, target: Target, written: Written, rules: Sequence[IgnoreRule]) -> None:
         """What the server made of a manifest is, by definition, in sync with it."""
         ignored = Ignored.for_resource(target.key, rules)
@@ -99,11 +117,14 @@ class Verdicts:
                 found = await self._live_state.reload(found.kind, found.key) or found
             except ApiError as refusal:  # which may pass, so it is not remembered
                 verdict = _verdict(desired, live, local, None, ignored)
-                return replace(verdict, malformed=str(refusal) if refusal.is_malformed else "", refusal=str(refusal))
+                return replace(verdict, refusal=str(refusal))
             else:
                 if predicted and ignored.expressions:
                     ignored = replace(ignored, in_predicted=await self._select(ignored, predicted.body))
-                return self._remember(target, live, rules, _verdict(desired, live, local, predicted, ignored))
+                verdict = self._remember(target, live, rules, _verdict(desired, live, local, predicted, ignored))
+                if predicted and not ignored and not local.maybe_left_git:
+                    self._known[target.data].accepted_at = time.monotonic()
+                return verdict
         raise Conflict(409, f"{target.key} keeps changing")
 
     async def _predict(self, desired: Json, live: Json, local: LocalDifference, ignored: Ignored) -> Written:

@@ -33,6 +33,15 @@ class Prune:
 
 
 @dataclass(frozen=True, slots=True)
+class HandOver:
+    """Mark an object as another app's, in place of pruning it."""
+
+    task: Task
+    live: LiveObject
+    heir: str
+
+
+@dataclass(frozen=True, slots=True)
 class Remove:
     """Delete an object, hook finalizer and all. If that is refused, `task` fails."""
 
@@ -47,4 +56,4 @@ class Release:
     live: LiveObject
 
 
-Action = Apply | Check | StartHook | Prune | Remove | Release
+Action = Apply | Check | StartHook | Prune | HandOver | Remove | Release

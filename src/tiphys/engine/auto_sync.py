@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tiphys.engine.comparison import Comparison, ResourceState
+from tiphys.engine.edits import is_about
+from tiphys.engine.holds import would_be_emptied
 from tiphys.engine.targets import Condition
 from tiphys.model.application import Application
-from tiphys.model.live import OUT_OF_SYNC
+from tiphys.model.holds import Holds
 from tiphys.model.objects import Json, ResourceKey, dig, without_empty
-from tiphys.model.operation import SUCCEEDED
-from tiphys.model.source import revisions_in, sources_in
+from tiphys.model.operation import FAILED, RUNNING, SUCCEEDED
+from tiphys.model.source import revisions_in, short_revisions, sources_in
 
+STOPPED_BY_PAUSE = "stopped until the pause ends"
 _DEFAULT_RETRY = {"limit": 5}
 _LONGEST_PAUSE = 180
 _TRUCE_SECONDS = 30
@@ -34,34 +37,71 @@ class Fight(NamedTuple):
 Fights = Mapping[ResourceKey, Fight]
 
 
+class Brakes(NamedTuple):
+    is_paused: bool = False
+    unready: tuple[str, ...] = ()  # apps that this one depends on
+    cause_is_gone: bool = False  # of the last sync's failure
+
+
+_NO_BRAKES = Brakes()
+
+
 @dataclass(frozen=True)
 class Decision:
     operation: Json | None = None
     healed: tuple[ResourceKey, ...] = ()
     conditions: tuple[Condition, ...] = ()
     wake_at: float | None = None
+    awaited: tuple[str, ...] = ()  # the apps that hold a sync back
+    successor: Json | None = None  # takes the place of the running sync, as soon as that only waits
+    retries_now: bool = False
 
 
 def decide_auto_sync(
-    app: Application, comparison: Comparison, fights: Fights, now: float, *, is_untouched: bool = False
+    app: Application,
+    comparison: Comparison,
+    fights: Fights,
+    now: float,
+    *,
+    is_untouched: bool = False,
+    brakes: Brakes = _NO_BRAKES,
 ) -> Decision:
     """`is_untouched` says that the commits since the last sync count as none, by manifest-generate-paths."""
-    if comparison.sync != OUT_OF_SYNC or app.is_syncing or app.deleting_since or not (policy := app.spec.automated):
+    if comparison.errors or app.is_syncing or app.deleting_since or not (policy := app.spec.automated):
         return Decision()
-    due = [state for state in comparison.resources if state.makes_app_differ and (policy.prune or not state.is_stray)]
-    if not due and not comparison.namespace_differs:
+    holds, is_unfinished = comparison.holds or Holds(), brakes.cause_is_gone or _was_paused_midway(app)
+    differing = [one for one in comparison.resources if one.makes_app_differ and (policy.prune or not one.is_stray)]
+    due = [state for state in differing if not holds.waits(state.live, app)]
+    if brakes.is_paused or not (due or comparison.namespace_differs or is_unfinished):
         return Decision()
     attempt, revisions = _attempt_at(app, comparison, is_untouched), ", ".join(comparison.revisions)
-    if attempt and attempt.get("phase") != SUCCEEDED:
+    if is_unfinished and not dig(app.operation_state, "operation", "sync", "resources"):
+        attempt = None
+    if attempt and attempt.get("phase") != SUCCEEDED and not is_unfinished:
         return _refusal(f"the last sync to {revisions} failed: {attempt.get('message')}")
     if attempt and not policy.self_heal:
-        return Decision()
-    compared = [state for state in comparison.resources if state.is_compared]
-    if policy.prune and not policy.allow_empty and compared and all(state.is_stray for state in compared):
+        due = [state for state in due if holds.releases(state.live, app)]
+    if (due or not attempt) and would_be_emptied(comparison):
         return _refusal(f"a sync to {revisions} would prune every resource; sync by hand, or set allowEmpty")
     if not attempt:
-        return Decision(_operation(app, comparison))
+        return Decision(awaited=brakes.unready) if brakes.unready else Decision(_operation(app, comparison))
     return _heal(app, comparison, [state.key for state in due if _can_heal(app, state)], fights, now)
+
+
+def successor_of(app: Application, comparison: Comparison, brakes: Brakes) -> Json | None:
+    """The sync of the latest commit, if an automated one of another commit is under way."""
+    state, result = app.operation_state, app.operation_state.get("syncResult")
+    is_ours = dig(state, "operation", "initiatedBy", "automated") and app.operation == state.get("operation")
+    if not is_ours or state.get("phase") != RUNNING or not revisions_in(result) or is_about(result, comparison):
+        return None
+    if brakes.is_paused or brakes.unready or would_be_emptied(comparison):
+        return None
+    return _operation(app, comparison) | {"info": [{"name": "Supersedes", "value": short_revisions(result)}]}
+
+
+def _was_paused_midway(app: Application) -> bool:
+    state = app.operation_state
+    return state.get("phase") == FAILED and str(state.get("message")).startswith(STOPPED_BY_PAUSE)
 
 
 def after_heal(fights: Fights, healed: tuple[ResourceKey, ...], now: float) -> Fights:

@@ -8,6 +8,7 @@ from tiphys.engine.targets import Condition, Desired, Target
 from tiphys.model.application import Application
 from tiphys.model.directives import Directives
 from tiphys.model.errors import TiphysError
+from tiphys.model.holds import Holds
 from tiphys.model.live import BEST_TO_WORST, HEALTHY, MISSING, OUT_OF_SYNC, SYNCED, UNKNOWN, Health, LiveObject
 from tiphys.model.objects import ApiKind, ResourceKey
 
@@ -21,7 +22,6 @@ class Verdict:
     changes: tuple[Change, ...] = ()
     ignores_a_change: bool = False
     unknown_fields: tuple[str, ...] = ()
-    malformed: str = ""  # what the server said of a value of the wrong type
     rewritten: tuple[Change, ...] = ()
     refusal: str = ""  # of the dry run; `changes` are then only the local difference
 
@@ -74,6 +74,8 @@ class Comparison:
     git_is_down: bool = False
     failure: TiphysError | None = None  # why there is no `desired`
     fingerprint: str = ""  # of the inputs of its unstable renders
+    is_frozen: bool = False  # its unstable fields have their live values
+    holds: Holds | None = None  # None until they have been reviewed
     recorded: tuple[str, str] | None = None  # the controller's sync and health, for a command that cannot tell
 
     def with_error(self, condition_type: str, message: str) -> "Comparison":

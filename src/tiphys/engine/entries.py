@@ -8,11 +8,12 @@ from tiphys.engine.changes import ABSENT, Change, Edit
 from tiphys.engine.comparison import ResourceState
 from tiphys.engine.progress import Result
 from tiphys.model import limits
-from tiphys.model.logbook import DRIFT, HOOK_FAILED, SYNC_FAILED
+from tiphys.model.logbook import DRIFT, HOOK_FAILED, PAUSED, SYNC_FAILED
 from tiphys.model.masking import mask_logins, mask_text
 from tiphys.model.objects import Json, dig, maps_at, without_empty
 from tiphys.model.packed import pack
 from tiphys.model.paths import path_from_json, path_to_json
+from tiphys.model.pause import Pause
 from tiphys.model.source import revisions_in
 from tiphys.model.times import format_time
 
@@ -91,6 +92,12 @@ def hook_entry(result: Result, started_at: str, evidence: Iterable[str], now: fl
         "message": result.message,
         "evidence": [limits.shorten(line, 500) for line in evidence],
     }
+
+
+def pause_entry(pause: Pause) -> Json:
+    since, until = format_time(pause.since), format_time(pause.until)
+    entry = {"type": PAUSED, "id": f"pause {since} {until}", "time": since, "until": until}
+    return entry | {"by": pause.by, "reason": pause.reason, "message": f"Automation was {pause}"}
 
 
 def _change_to_json(change: Change, most: int) -> Json:

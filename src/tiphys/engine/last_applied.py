@@ -4,6 +4,7 @@ managedFields forget a field as soon as someone edits it, so without this it cou
 Argo CD needs it for the same, should it take over again.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from tiphys.engine.normal_form import declarable
@@ -11,6 +12,7 @@ from tiphys.engine.ownership import APPLIER, find_item, gathered, is_applied_by_
 from tiphys.model.masking import is_secret
 from tiphys.model.objects import LAST_APPLIED, POD_SPECS, Json, annotations_of, dig, maps_at
 from tiphys.model.packed import pack, unpack
+from tiphys.model.paths import Path, only
 
 _ANNOTATION_BYTES = 256 * 1024
 
@@ -41,16 +43,19 @@ def with_last_applied(desired: Json, live: Json | None) -> Json:
     )
 
 
-def managed_fields_for_apply(desired: Json, live: Json) -> list[Json] | None:
+def managed_fields_for_apply(desired: Json, live: Json, removes: Sequence[Path] = ()) -> list[Json] | None:
     """An apply removes only what it alone owns. Gives the managedFields to set first, if these do not suffice.
 
     What was written client-side becomes ours, and so does a field that has left Git after someone edited it. An
-    autoscaler keeps `replicas`, since it writes through a subresource.
+    autoscaler keeps `replicas`, since it writes through a subresource. `removes` are additions to take out.
     """
     previous, entries, taken = last_applied(live), [], []
     for entry in gathered(live, "Apply"):
         is_other = previous and not is_applied_by_us(entry) and not entry.get("subresource")
         kept, lost = _split(entry.get("fieldsV1") or {}, previous, desired) if is_other else ({}, {})
+        if removes and not is_applied_by_us(entry) and not entry.get("subresource"):
+            kept, added = _split(kept if is_other else entry.get("fieldsV1") or {}, only(live, removes), desired)
+            lost = union([{"fieldsV1": lost}, {"fieldsV1": added}])
         if lost:
             taken.append({"fieldsV1": lost})
         if kept or not lost:

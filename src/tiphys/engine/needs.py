@@ -38,6 +38,9 @@ _EVIDENCE_BESIDE_APPS = (
     Need("list", "autoscaling", "horizontalpodautoscalers"),
 )
 _EVIDENCE_IN_THE_CLUSTER = (
+    *(Need("get", "", resource) for resource in ("namespaces", "services")),
+    Need("list", "discovery.k8s.io", "endpointslices"),
+    Need("list", "networking.k8s.io", "ingressclasses"),
     Need("list", "storage.k8s.io", "storageclasses"),
     Need("list", "admissionregistration.k8s.io", "mutatingwebhookconfigurations"),
     Need("list", "admissionregistration.k8s.io", "validatingwebhookconfigurations"),

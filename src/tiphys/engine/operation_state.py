@@ -1,13 +1,17 @@
 """`status.operationState` and `status.history`, from a sync's start to its end."""
 
+import re
+
 from tiphys.engine.progress import Progress, Result
 from tiphys.model.application import Application
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.fields import Fields
 from tiphys.model.objects import Json, dig, maps_at, without_empty
 from tiphys.model.operation import IN_PROGRESS, RUNNING, SUCCEEDED, TERMINATING, Retry
-from tiphys.model.source import SourceList, revisions_in
+from tiphys.model.source import SourceList, revisions_in, short_revisions
 from tiphys.model.times import format_time, parse_time
+
+_NEXT = re.compile(r" \(applying \S+; \S+ is next\)$")
 
 
 def started(operation: Json, now: float) -> Json:
@@ -34,11 +38,11 @@ def with_progress(state: Json, progress: Progress) -> Json:
     return updated
 
 
-def ended(state: Json, progress: Progress, now: float) -> Json:
+def ended(state: Json, progress: Progress, now: float, *, is_final: bool = False) -> Json:
     """As in Argo CD, an attempt that is to be retried stays Running, with a finishedAt."""
     retries = int(state.get("retryCount") or 0)
     updated = with_progress(state, progress) | {"phase": progress.phase, "finishedAt": format_time(now)}
-    if progress.phase == SUCCEEDED:
+    if progress.phase == SUCCEEDED or is_final:
         return updated
     if state["phase"] != TERMINATING and _retry_of(state).allows(retries + 1):
         updated |= {"phase": RUNNING, "retryCount": retries + 1}
@@ -63,8 +67,33 @@ def retried(state: Json) -> Json:
     return fresh | {"message": f"Retrying. Attempt #{state.get('retryCount')}"}
 
 
+def with_next_commit(state: Json, latest: tuple[str, ...]) -> Json:
+    """Says in the message of a waiting sync which commit comes after it, if any does."""
+    applied, message = revisions_in(state.get("syncResult")), _NEXT.sub("", str(state.get("message") or ""))
+    if has_ended(state) or not message:
+        return state
+    if applied and latest and applied != latest:
+        following = short_revisions({"revisions": list(latest)})
+        message += f" (applying {short_revisions(state['syncResult'])}; {following} is next)"
+    return state | {"message": message}
+
+
 def has_ended(state: Json) -> bool:
     return state.get("phase") not in IN_PROGRESS
+
+
+def status_with(app: Application, state: Json) -> Json:
+    history = history_after(app, state) if has_ended(state) else None
+    return {"operationState": state} | ({} if history is None else {"history": history or None})
+
+
+def request_beside(app: Application, state: Json) -> Json | None:
+    """The app's `operation` once `state` is saved. One that a user has put there meanwhile waits its turn."""
+    was_running = not has_ended(app.operation_state)
+    if not has_ended(state):
+        is_successor = was_running and app.operation_state.get("operation") != state["operation"]
+        return state["operation"] if is_successor or not app.is_syncing else app.operation
+    return None if app.operation == state.get("operation") else app.operation
 
 
 def history_after(app: Application, state: Json) -> list[Json] | None:

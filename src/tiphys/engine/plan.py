@@ -1,8 +1,8 @@
 """What a sync will do, in order."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from itertools import groupby
 
@@ -71,6 +71,9 @@ class Plan:
     dry_run: bool = False
     deletion_approved: bool = False
     refusals: tuple[tuple[Task, str], ...] = ()  # with any, nothing is written
+    spared: Mapping[ResourceKey, str] = field(default_factory=dict)  # why each is not pruned
+    heirs: Mapping[ResourceKey, str] = field(default_factory=dict)  # the app that gets each, in place of a prune
+    awaited: tuple[str, ...] = ()  # apps that have yet to say what they declare
 
     @property
     def tasks(self) -> list[Task]:
@@ -117,7 +120,7 @@ def reason_to_keep(task: Task, plan: Plan) -> str:
     """Why a prune is skipped, if it is."""
     if not plan.prune:
         return "ignored (requires pruning)"
-    return "ignored (no prune)" if task.options.value("Prune") == "false" else ""
+    return "ignored (no prune)" if task.options.value("Prune") == "false" else plan.spared.get(task.key, "")
 
 
 def apply_task_of(state: ResourceState, options: SyncOptions) -> Task:

@@ -57,6 +57,11 @@ class Result:
         return self.status == REFUSED or self.state in (FAILED, ERROR)
 
     @property
+    def stops_all_writes(self) -> bool:
+        """It was refused in a dry run."""
+        return self.status == REFUSED and self.state == ERROR
+
+    @property
     def is_running_hook(self) -> bool:
         return self.is_hook and self.state == RUNNING
 

@@ -20,6 +20,6 @@ def quantity(value: object) -> Decimal | None:
 
 def is_respelling(change: Change) -> bool:
     """For when there is no dry run to tell."""
-    holder, name = ("", *change.path)[-2:]
+    holder, name = ("", "", *change.path)[-2:]
     is_quantity = holder in _QUANTITY_MAPS or name in _QUANTITY_FIELDS
     return is_quantity and quantity(change.live) is not None and quantity(change.live) == quantity(change.desired)

@@ -18,6 +18,7 @@ _OUR_CONDITIONS = (
     *("ComparisonError", "InvalidSpecError", "SyncError", "DeletionError", "UnknownError", WARNING),
     *("SharedResourceWarning", "RepeatedResourceWarning", "ExcludedResourceWarning", "OrphanedResourceWarning"),
     *("UnknownFieldWarning", "AmbiguousRevisionWarning", HEADLINE),
+    *("AutomationPausedWarning", "FrozenFieldWarning", "DependencyWarning"),
 )
 _CONDITIONS_PER_TYPE = 10
 
@@ -98,6 +99,9 @@ def _capped(conditions: Iterable[Condition]) -> Iterator[Condition]:
 def _resource_rows(app: Application, comparison: Comparison) -> list[Json]:
     known = not comparison.errors
     rows = {state.key: _resource_row(state, known) for state in comparison.resources}
+    for state in comparison.resources if comparison.holds and comparison.holds.held else ():
+        if comparison.holds and comparison.holds.waits(state.live, app):
+            rows[state.key]["requiresDeletionConfirmation"] = True
     if not known:
         # The rows say which kinds to look at for strays, so they must outlast an outage.
         for row in app.resources:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tiphys.engine import hooks
-from tiphys.engine.actions import Action, Apply, Check, Prune, Remove, StartHook
+from tiphys.engine.actions import Action, Apply, Check, HandOver, Prune, Remove, StartHook
 from tiphys.engine.comparison import Live
 from tiphys.engine.plan import Plan, Role, Stage, Task, reason_to_keep
 from tiphys.engine.progress import APPLIED, NOT_PRUNED, PRUNED, REFUSED, Progress, Result
@@ -29,7 +29,7 @@ class Step:
     @property
     def must_save_first(self) -> bool:
         """Applies and prunes are safe to repeat after a crash; what is done to hooks is not."""
-        return any(not isinstance(action, Apply | Check | Prune) for action in self.actions)
+        return any(not isinstance(action, Apply | Check | Prune | HandOver) for action in self.actions)
 
 
 def step(plan: Plan, live: Live, progress: Progress, now: float) -> Step:
@@ -53,6 +53,21 @@ def terminate(live: Live, progress: Progress) -> Step:
     progress = progress.with_results(replace(result, state=FAILED, message="Terminated") for result in running)
     removals.update(hooks.removals(progress, live, ON_FAILURE))
     return Step(progress.saying("Operation terminated", FAILED), tuple(removals))
+
+
+def give_way(live: Live, progress: Progress, why: str) -> Step | None:
+    """End a sync for a newer commit or a pause, once no hook runs. None if it must first carry on as usual."""
+    progress = hooks.with_ended_hooks(progress, live)
+    running = [result for result in progress.results.values() if result.is_running_hook]
+    if any(result.has_failed for result in progress.results.values()) or not all(result.status for result in running):
+        return None
+    if running:
+        return _waiting(progress, "completion of hook", [result.key for result in running])
+    # The next sync must not mistake these hooks for its own.
+    removals = {removal for policy in (ON_SUCCESS, ON_FAILURE) for removal in hooks.removals(progress, live, policy)}
+    removed = {removal.live.key for removal in removals}
+    releases = [release for release in hooks.releases(progress, live) if release.live.key not in removed]
+    return Step(progress.saying(why, FAILED), (*releases, *removals))
 
 
 class _Sync:
@@ -133,6 +148,8 @@ class _Sync:
 
     def _run(self, stage: Stage) -> Step | None:
         pending = [task for task in stage.tasks if not (result := self.progress.of(task)) or not result.status]
+        if stage.tasks[0].phase != SYNC_FAIL and any(one.stops_all_writes for one in self.progress.results.values()):
+            pending = [task for task in pending if self.progress.of(task)]  # hooks that may have been started
         if stage.tasks[0].role is Role.PRUNE:
             return None if self.has_failed else self._prune(pending)
         for tier in sorted({task.tier for task in pending}):
@@ -184,12 +201,22 @@ class _Sync:
 
     def _prune(self, tasks: list[Task]) -> Step | None:
         kept = {task.id: why for task in tasks if (why := reason_to_keep(task, self.plan))}
-        doomed = [task for task in tasks if task.id not in kept]
-        unconfirmed = [task.key for task in doomed if task.options.value("Prune") == "confirm"]
+        doomed, heirs = [task for task in tasks if task.id not in kept], self.plan.heirs
+        if doomed and (awaited := self.plan.awaited):
+            others = awaited[0] + (f" and {len(awaited) - 1} more" if len(awaited) > 1 else "")
+            message = f"waiting to prune until {others} has compared this commit"
+            return Step(self.progress.saying(message), wake_at=self.now + 1)
+        unconfirmed = [one.key for one in doomed if one.options.value("Prune") == "confirm" and one.key not in heirs]
         if unconfirmed and not self.plan.deletion_approved:
             return self._wait(f"the annotation {DELETION_APPROVED}, to prune", unconfirmed)
         self._record(*(Result.of(task, NOT_PRUNED, SUCCEEDED, kept[task.id]) for task in tasks if task.id in kept))
-        return Step(self.progress, tuple(Prune(task, self.live[task.key]) for task in doomed)) if doomed else None
+        actions = tuple(
+            HandOver(task, self.live[task.key], heirs[task.key])
+            if task.key in heirs
+            else Prune(task, self.live[task.key])
+            for task in doomed
+        )
+        return Step(self.progress, actions) if actions else None
 
     def _lingering(self) -> list[LiveObject]:
         pruned = (self.live.get(result.key) for result in self.progress.results.values() if result.status == PRUNED)
@@ -204,12 +231,16 @@ class _Sync:
         )
 
     def _wait(self, what: str, keys: Sequence[ResourceKey]) -> Step:
-        first = keys[0]
-        more = f" and {len(keys) - 1} more" if len(keys) > 1 else ""
-        return Step(self.progress.saying(f"waiting for {what} {first.group}/{first.kind}/{first.name}{more}"))
+        return _waiting(self.progress, what, keys)
 
     def _record(self, *results: Result) -> None:
         self.progress.results.update({(result.key, result.phase): result for result in results})
+
+
+def _waiting(progress: Progress, what: str, keys: Sequence[ResourceKey]) -> Step:
+    first = keys[0]
+    more = f" and {len(keys) - 1} more" if len(keys) > 1 else ""
+    return Step(progress.saying(f"waiting for {what} {first.group}/{first.kind}/{first.name}{more}"))
 
 
 def _grace_ends(deleting: LiveObject) -> float:
@@ -221,7 +252,8 @@ def _dry_run(plan: Plan, live: Live, progress: Progress) -> Step:
     results: list[Result] = []
     for task in (task for stage in plan.stages for task in stage.tasks if not progress.of(task)):
         if task.role is Role.PRUNE:
-            why = reason_to_keep(task, plan)
+            heir = plan.heirs.get(task.key)
+            why = reason_to_keep(task, plan) or (f"handed over to {heir} (dry run)" if heir else "")
             results.append(Result.of(task, NOT_PRUNED if why else PRUNED, SUCCEEDED, why or "pruned (dry run)"))
         elif missing := [key for key in task.needs if key not in live]:
             results.append(Result.of(task, APPLIED, SUCCEEDED, f"not checked: it needs {missing[0]} (dry run)"))

@@ -1,5 +1,6 @@
 """One step of deleting an Application. Its finalizers are the progress: each one is a stage still to be done."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tiphys.engine import hooks
@@ -8,7 +9,7 @@ from tiphys.engine.targets import Desired, Target
 from tiphys.model.application import BACKGROUND_FINALIZER, CASCADE_FINALIZERS, DELETION_APPROVED, Application
 from tiphys.model.directives import HOOK_FINALIZER, ON_SUCCESS, POST_DELETE, PRE_DELETE, SyncOptions
 from tiphys.model.live import LiveObject
-from tiphys.model.objects import CRD, annotations_of, dig
+from tiphys.model.objects import CRD, ResourceKey, annotations_of, dig
 from tiphys.model.operation import FAILED, SUCCEEDED
 from tiphys.model.times import parse_time
 
@@ -30,6 +31,7 @@ class Teardown:
     create: tuple[Target, ...] = ()
     delete: tuple[LiveObject, ...] = ()
     propagation: str = "Background"
+    hand_over: tuple[tuple[LiveObject, str], ...] = ()  # each with the app that gets it
     release: tuple[LiveObject, ...] = ()
     finished: tuple[str, ...] = ()  # finalizers to take off the app
     waiting_for: str = ""
@@ -62,7 +64,13 @@ def delete_hooks(app: Application, desired: Desired, phase: str) -> list[Target]
     return marked
 
 
-def teardown_step(app: Application, desired: Desired | None, live: Live, now: float) -> Teardown:
+def teardown_step(
+    app: Application,
+    desired: Desired | None,
+    live: Live,
+    now: float,
+    heir_of: Callable[[ResourceKey], str] = lambda _: "",
+) -> Teardown:
     if phase := next_hook_phase(app):
         assert desired, "hooks come from Git"
         return _run_hooks(app, phase, delete_hooks(app, desired, phase), live, now)
@@ -70,6 +78,9 @@ def teardown_step(app: Application, desired: Desired | None, live: Live, now: fl
     if held := tuple(found for found in owned if HOOK_FINALIZER in found.finalizers):
         return Teardown(release=held)
     if cascade := tuple(name for name in app.finalizers if name in CASCADE_FINALIZERS):
+        wanted = (found for found in owned if not found.deleting_since and found.key != app.key)
+        if handed := tuple((found, heir) for found in wanted if (heir := heir_of(found.key))):
+            return Teardown(hand_over=handed)
         return _cascade(app, owned, now) or Teardown(finished=cascade)
     spent = tuple(
         found
@@ -79,6 +90,24 @@ def teardown_step(app: Application, desired: Desired | None, live: Live, now: fl
         and not found.deleting_since
     )
     return Teardown(delete=spent) if spent else Teardown(finished=tuple(CLEANUP_STAGES.values()))
+
+
+def reason_to_leave(app: Application, found: LiveObject) -> str:
+    """Why an object outlives its app's cascading deletion, if it does."""
+    if found.key.group_kind == CRD:
+        return "a CRD is never deleted"
+    if found.key == app.key:
+        return "it is the app itself"
+    if found.directives.kept_by_helm:
+        return "it has helm.sh/resource-policy: keep"
+    return "it has Delete=false" if delete_option(app, found) == "false" else ""
+
+
+def delete_option(app: Application, found: LiveObject) -> str:
+    """Read without the spec's checks, so that a malformed app can be deleted."""
+    defaults = dig(app.body, "spec", "syncPolicy", "syncOptions")
+    options = SyncOptions(tuple(map(str, defaults)) if isinstance(defaults, list) else ())
+    return options.overridden_by(found.directives.options).value("Delete")
 
 
 def _run_of(found: LiveObject) -> str:
@@ -120,18 +149,10 @@ def _retry(phase: str, failed: list[LiveObject], now: float) -> Teardown:
 
 def _cascade(app: Application, owned: list[LiveObject], now: float) -> Teardown | None:
     """Highest wave first, each one gone before the next."""
-    defaults = dig(app.body, "spec", "syncPolicy", "syncOptions")
-    options = SyncOptions(tuple(map(str, defaults)) if isinstance(defaults, list) else ())
-    choices = {found.key: options.overridden_by(found.directives.options).value("Delete") for found in owned}
-    doomed = [
-        found
-        for found in owned
-        if choices[found.key] != "false" and not found.directives.kept_by_helm
-        if found.key.group_kind != CRD and found.key != app.key
-    ]
+    doomed = [found for found in owned if not reason_to_leave(app, found)]
     if not doomed:
         return None
-    unconfirmed = [found.key for found in doomed if choices[found.key] == "confirm"]
+    unconfirmed = [found.key for found in doomed if delete_option(app, found) == "confirm"]
     if unconfirmed and app.deletion_approved_at < app.deleting_since:
         return Teardown(
             problem=f"{unconfirmed[0]} has Delete=confirm; set the annotation {DELETION_APPROVED} to the time now"

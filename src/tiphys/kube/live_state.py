@@ -9,6 +9,7 @@ from tiphys.engine.tracking import tracking_app
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.client import Client
 from tiphys.kube.discovery import Discovery
+from tiphys.kube.errors import ApiError
 from tiphys.model.live import LiveObject
 from tiphys.model.objects import ApiKind, ResourceKey
 from tiphys.model.settings import Settings
@@ -27,7 +28,16 @@ class LiveState(Protocol):
 class DirectReads:
     """For a single command: no watches. It finds only the tracked objects that it is told of."""
 
-    def __init__(self, client: Client, discovery: Discovery, settings: Settings, recorded: Wanted) -> None:
+    def __init__(
+        self,
+        client: Client,
+        discovery: Discovery,
+        settings: Settings,
+        recorded: Wanted,
+        unread: dict[ResourceKey, str] | None = None,
+    ) -> None:
+        """With `unread`, an object that is forbidden is noted there with the reason, and fails nothing."""
+        self._unread = unread
         self._client, self._discovery, self._settings, self._recorded = client, discovery, settings, recorded
 
     async def view(self, app: str, wanted: Wanted, kinds: Collection[ApiKind]) -> Live:
@@ -39,5 +49,10 @@ class DirectReads:
         served = self._discovery.nearest(kind)
         if not served or (served.namespaced and not key.namespace):
             return None
-        body = await self._client.find(served.path(key.namespace, key.name))
+        try:
+            body = await self._client.find(served.path(key.namespace, key.name))
+        except ApiError as error:
+            if self._unread is None or error.status != 403:
+                raise
+            self._unread[key], body = str(error), None
         return observe(body, tracking_app(body, self._settings.tracking)) if body else None

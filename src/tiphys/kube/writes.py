@@ -9,13 +9,15 @@ from typing import NamedTuple
 from tiphys.engine.last_applied import managed_fields_for_apply
 from tiphys.engine.ownership import APPLIER, gathered
 from tiphys.engine.update import for_live, plain_update
-from tiphys.kube.client import APPLY_PATCH, JSON, JSON_PATCH, Client
+from tiphys.kube.client import APPLY_PATCH, JSON, JSON_PATCH, MERGE_PATCH, Client
 from tiphys.kube.discovery import Discovery
 from tiphys.kube.errors import ApiError, NotFound
+from tiphys.model.application import KEPT_ANNOTATIONS
 from tiphys.model.directives import HOOK_FINALIZER
 from tiphys.model.live import LiveObject
 from tiphys.model.masking import mask_text, secret_values
-from tiphys.model.objects import ApiKind, Json, ResourceKey, dig
+from tiphys.model.objects import ApiKind, Json, ResourceKey, annotations_of, dig
+from tiphys.model.paths import Path, without
 
 MANAGER = "tiphys"  # for all that is not a manifest
 
@@ -43,6 +45,7 @@ class Writer:
     discovery: Discovery
     dry_run: bool = False
     records: bool = True  # a last-applied copy, where there is none yet
+    removes: tuple[Path, ...] = ()  # what others added, and an apply is to take out
 
     async def apply(self, desired: Json, live: Json | None) -> Written:
         """Raises Conflict if the object is no longer `live`."""
@@ -54,7 +57,9 @@ class Writer:
                 if not is_schema and not (live and refusal.status == 422):
                     raise
                 if live:
-                    written = await self._send("PUT", plain_update(desired, live, refusal.fields, records=self.records))
+                    written = await self._send(
+                        "PUT", plain_update(desired, without(live, self.removes), refusal.fields, records=self.records)
+                    )
                 else:
                     written = await self._send("POST", for_live(desired, None, records=self.records))
                 if written.warnings or written.unknown_fields:
@@ -76,6 +81,8 @@ class Writer:
         body["metadata"]["managedFields"] = gathered(live, "Update")
         if finalizers := dig(live, "metadata", "finalizers"):
             body["metadata"].setdefault("finalizers", finalizers)
+        if kept := {name: value for name, value in annotations_of(live).items() if name in KEPT_ANNOTATIONS}:
+            body["metadata"]["annotations"] = annotations_of(body) | kept
         if "status" in live:  # an Application's would be lost, having no subresource
             body["status"] = live["status"]
         with _masking(desired, live):
@@ -84,12 +91,20 @@ class Writer:
     async def delete(self, live: LiveObject, propagation: str, *, if_unchanged: bool = True) -> Json | None:
         """The object, if it is still there for now. Raises Conflict if it is no longer `live`."""
         preconditions = {"uid": live.uid} | ({"resourceVersion": live.version} if if_unchanged else {})
-        options = {"propagationPolicy": propagation, "preconditions": preconditions}
+        options: Json = {"propagationPolicy": propagation, "preconditions": preconditions}
+        options |= {"dryRun": ["All"]} if self.dry_run else {}
         try:
             reply = await self.client.request("DELETE", self.discovery.path_of(live.kind, live.key), options)
         except NotFound:
             return None
         return reply.body if dig(reply.body, "metadata", "deletionTimestamp") else None
+
+    async def relabel(self, live: LiveObject, marks: Json) -> Json:
+        """`marks` has labels and annotations. Raises Conflict if the object is no longer `live`."""
+        patch = {"metadata": marks | {"resourceVersion": live.version}}
+        path, query = self.discovery.path_of(live.kind, live.key), {"fieldManager": MANAGER}
+        with _masking(live.body, None):
+            return (await self.client.request("PATCH", path, patch, query=query, media=MERGE_PATCH)).body
 
     async def release(self, hook: LiveObject) -> Json | None:
         """Take our finalizer off. Gives the object, unless that was the end of it."""
@@ -102,7 +117,7 @@ class Writer:
         return None if is_gone else body
 
     async def _apply(self, desired: Json, live: Json | None) -> Written:
-        if live and not self.dry_run and (managed_fields := managed_fields_for_apply(desired, live)):
+        if live and not self.dry_run and (managed_fields := managed_fields_for_apply(desired, live, self.removes)):
             # Only once the apply is known to work: a fallback would leave us owning defaults for good.
             await replace(self, dry_run=True)._apply(desired, live)
             live["metadata"] = (await self._patch_metadata(live, "managedFields", managed_fields))["metadata"]

@@ -18,6 +18,10 @@ REFRESH = "argocd.argoproj.io/refresh"
 DELETION_APPROVED = "argocd.argoproj.io/deletion-approved"
 GENERATE_PATHS = "argocd.argoproj.io/manifest-generate-paths"
 SKIP_RECONCILE = "argocd.argoproj.io/skip-reconcile"
+DEPENDS_ON = "tiphys.io/depends-on"
+# State that commands and the controller keep on an app. A parent's sync leaves these as they are.
+PAUSE, HELD_PRUNES, FROZEN_AT = KEPT_ANNOTATIONS = ("tiphys.io/pause", "tiphys.io/held-prunes", "tiphys.io/frozen-at")
+
 CASCADE_FINALIZER = "resources-finalizer.argocd.argoproj.io"
 BACKGROUND_FINALIZER = f"{CASCADE_FINALIZER}/background"
 CASCADE_FINALIZERS = (CASCADE_FINALIZER, f"{CASCADE_FINALIZER}/foreground", BACKGROUND_FINALIZER)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tiphys.model.limits import shorten
-from tiphys.model.manifest import Origin
+from tiphys.model.manifest import IN_APPLICATION, Origin
 from tiphys.model.masking import mask_text
 from tiphys.model.objects import Json, ResourceKey
 
@@ -32,6 +32,7 @@ class Finding:
             summary=shorten(mask_text(" ".join(self.summary.split())), 500),
             evidence=(*lines[:_MOST_EVIDENCE], *more),
             fix=mask_text(self.fix.strip("\n")),
+            source=None if self.source and self.source.file.startswith(IN_APPLICATION) else self.source,
             app=app,
         )
 

@@ -11,7 +11,7 @@ from tiphys.model.packed import pack, unpack
 from tiphys.model.times import parse_time
 
 FORMAT = "1"
-DRIFT, SYNC_FAILED, HOOK_FAILED = "drift", "syncFailed", "hookFailed"
+DRIFT, SYNC_FAILED, HOOK_FAILED, PAUSED = "drift", "syncFailed", "hookFailed", "pause"
 _PREFIX, _LONGEST_NAME = "tiphys-logbook-", 253
 
 

@@ -8,6 +8,9 @@ from tiphys.model.errors import RenderError
 from tiphys.model.objects import Json, dig
 from tiphys.model.packed import pack, unpack
 
+# The start of a place that is no file, but a setting of the source.
+IN_APPLICATION = "the Application's "
+
 
 class Origin(NamedTuple):
     """A path in the repository. The line is 0 where only the file is known, as for a Helm template."""

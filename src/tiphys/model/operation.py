@@ -5,12 +5,18 @@ from dataclasses import dataclass
 from tiphys.model.directives import SyncOptions
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.fields import Fields
-from tiphys.model.objects import Json, ResourceKey
+from tiphys.model.objects import Json, ResourceKey, maps_at
 from tiphys.model.source import SourceList, revisions_in, sources_in
 from tiphys.model.times import parse_duration
 
 RUNNING, TERMINATING, SUCCEEDED, FAILED, ERROR = "Running", "Terminating", "Succeeded", "Failed", "Error"
 IN_PROGRESS = (RUNNING, TERMINATING)
+# An entry of `operation.info`, since Argo CD's CRD would drop a field of our own.
+REGENERATE = {"name": "tiphys.io/regenerate", "value": "true"}
+
+
+def asks_to_regenerate(operation: Json) -> bool:
+    return REGENERATE in maps_at(operation, "info")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +58,7 @@ class Operation:
     options: SyncOptions | None = None  # None: those of the app
     automated: bool = False
     retry: Retry = Retry()
+    regenerates: bool = False
 
     @classmethod
     def parse(cls, raw: Json) -> "Operation":
@@ -74,4 +81,5 @@ class Operation:
             options=SyncOptions(sync.texts("syncOptions")) if sync.has("syncOptions") else None,
             automated=fields.child("initiatedBy").flag("automated"),
             retry=Retry.parse(fields.child("retry")),
+            regenerates=asks_to_regenerate(raw),
         )

@@ -1,9 +1,12 @@
 """Paths into an object, in which a list item is named by its keys where it has any."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
+
+from tiphys.model.packed import copy
 
 
 class Absent(Enum):
@@ -69,3 +72,29 @@ def path_from_json(steps: list[Any]) -> Path:
         Item(str(step.get("label")), tuple((step.get("keys") or {}).items())) if isinstance(step, dict) else str(step)
         for step in steps
     )
+
+
+def without(body: dict[str, Any], paths: Sequence[Path]) -> dict[str, Any]:
+    body = copy(body) if paths else body
+    for path in (path for path in paths if value_at(body, path) is not ABSENT):
+        holder, last = value_at(body, path[:-1]), path[-1]
+        del holder[last.index_in(holder) if isinstance(last, Item) else last]
+    return body
+
+
+def only(body: dict[str, Any], paths: Sequence[Path]) -> dict[str, Any]:
+    """The values at these paths, and the keys of the list items on the way."""
+    kept: dict[str, Any] = {}
+    for path in paths:
+        holder: Any = kept
+        for at, step in enumerate(path):
+            is_last = at + 1 == len(path)
+            below = value_at(body, path) if is_last else [] if isinstance(path[at + 1], Item) else {}
+            if isinstance(step, str):
+                holder = holder.setdefault(step, below)
+            elif (index := step.index_in(holder) if step.keys else None) is not None:
+                holder = holder[index]
+            else:
+                holder.append(below if is_last else dict(step.keys))
+                holder = holder[-1]
+    return kept

@@ -8,7 +8,14 @@ _WORDS = {"true": True, "false": False}
 
 @dataclass(frozen=True, slots=True)
 class Safeguards:
+    preflight: bool = True
+    supersede: bool = True
+    retry_when_fixed: bool = True
+    hold_prunes: bool = True
+    hand_over: bool = True
     freeze_random: bool = True
+    confirm_delete: bool = True
+    strict: bool = False
 
     @classmethod
     def of(cls, settings: Mapping[str, str], annotations: Mapping[str, str]) -> "Safeguards":

@@ -16,7 +16,7 @@ from tiphys.model.times import parse_duration
 
 T = TypeVar("T")
 
-SETTINGS_NAME, SECRET_NAME = "argocd-cm", "argocd-secret"
+SETTINGS_NAME, SECRET_NAME, RBAC_NAME = "argocd-cm", "argocd-secret", "argocd-rbac-cm"
 MANIFEST_LIMIT_KEY = "tiphys.limits.manifestBytes"
 
 _CUSTOMIZATIONS = "resource.customizations"

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from tiphys.controller.investigator import Investigator
-from tiphys.engine.explain import explain, in_order
-from tiphys.engine.explain.second_opinion import with_the_controller_s_word
+from tiphys.engine.explain import explain, in_order, is_well
+from tiphys.engine.explain.second_opinion import with_the_controller_s_word, without_unread
 from tiphys.engine.support import open_to_all, without_restrictions
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.errors import ApiError
 from tiphys.kube.logbooks import read_logbook
 from tiphys.model.application import Application
+from tiphys.model.errors import TiphysError
 from tiphys.model.finding import ERROR, Finding
 from tiphys.model.live import HEALTHY, SYNCED, UNKNOWN
 from tiphys.model.logbook import Logbook
@@ -62,7 +63,9 @@ async def explain_app(session: Session, app: Application, health_scripts: tuple[
 async def explain_unwell_apps(
     session: Session, selector: str = "", health_scripts: tuple[HealthScript, ...] = ()
 ) -> list[Explanation]:
-    apps = list(filter(looks_unwell, await list_apps(session, selector)))
+    if not (listed := await list_apps(session, selector)):
+        raise TiphysError(f"the namespace {session.namespace} has no application{selector and ' with '}{selector}")
+    apps = list(filter(looks_unwell, listed))
     installed = await read_installation(session, health_scripts)
     explained = await map_concurrently(lambda app: _explain(installed, app), apps, at_once=6)
     unwell = [one for one in explained if one.findings or (one.sync, one.health) != (SYNCED, HEALTHY)]
@@ -85,26 +88,24 @@ def looks_unwell(app: Application) -> bool:
 
 
 async def _explain(installed: Installed, app: Application) -> Explanation:
-    comparer, subject = installed.for_app(app)
+    unread: dict[ResourceKey, str] = {}
+    comparer, subject = installed.for_app(app, unread)
     # Reading breaks no project's rule. If the controller objects, its conditions say so.
     subject = replace(
         subject, project=subject.project and open_to_all(), settings=without_restrictions(subject.settings)
     )
     try:
-        comparison, unchecked = with_the_controller_s_word(await comparer.compare(subject))
+        comparison, unchecked = with_the_controller_s_word(without_unread(await comparer.compare(subject), unread))
     except ApiError as error:
         sync, health = (app.text("status", part, "status") or UNKNOWN for part in ("sync", "health"))
         return Explanation(app.name, sync, health, unchecked=[str(error)], could_look=False)
     investigator = Investigator(installed.world, comparer, subject, comparison)
     findings = await investigator.run(explain)
+    gaps = [*list(unread.values())[:3], *investigator.unchecked]
+    is_blind = bool(unread) and not any(state.live for state in comparison.resources)
+    could_look = not unchecked and not is_blind and (is_well(comparison) or not gaps)
     return Explanation(
-        app.name,
-        comparison.sync,
-        comparison.health,
-        findings,
-        unchecked + investigator.unchecked,
-        not unchecked,
-        comparison.revisions,
+        app.name, comparison.sync, comparison.health, findings, unchecked + gaps, could_look, comparison.revisions
     )
 
 

@@ -10,7 +10,7 @@ from tiphys.kube.errors import ApiError
 from tiphys.kube.live_state import DirectReads
 from tiphys.model.application import Application
 from tiphys.model.logins import CERTIFICATES_NAME, KNOWN_HOSTS_NAME, SECRET_SELECTOR, Logins, StoredRepository
-from tiphys.model.objects import Json, dig
+from tiphys.model.objects import Json, ResourceKey, dig
 from tiphys.model.settings import SETTINGS_NAME, HealthScript, Settings
 from tiphys.service.session import Session
 from tiphys.sources.remotes import Remotes
@@ -23,8 +23,8 @@ class Installed:
     projects: dict[str, Json]
     logins: Logins
 
-    def for_app(self, app: Application) -> tuple[Comparer, Subject]:
-        reads = DirectReads(self.world.client, self.world.discovery, self.settings, recorded_objects(app))
+    def for_app(self, app: Application, unread: dict[ResourceKey, str] | None = None) -> tuple[Comparer, Subject]:
+        reads = DirectReads(self.world.client, self.world.discovery, self.settings, recorded_objects(app), unread)
         comparer = Comparer(replace(self.world, live_state=reads))
         comparer.listed_after = 0  # one listing serves every app of this command
         return comparer, Subject(app, self.projects.get(app.project), self.settings, self.logins)

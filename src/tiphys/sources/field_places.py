@@ -1,15 +1,17 @@
 """Where in the repository a field of a manifest is written."""
 
+import posixpath
 import re
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from typing import Any
 
 from tiphys.model.documents import decode
 from tiphys.model.errors import RenderError
-from tiphys.model.manifest import Origin
-from tiphys.model.objects import Json
+from tiphys.model.manifest import IN_APPLICATION, Origin
+from tiphys.model.objects import Json, dig, maps_at
 from tiphys.model.outline import Node, outline
-from tiphys.model.paths import Item, Path, value_at
+from tiphys.model.paths import ABSENT, Item, Path, value_at
 from tiphys.sources.snapshot import Found
 
 _VALUE = re.compile(r"\.Values((?:\.\w+)+)")
@@ -19,17 +21,30 @@ _KUSTOMIZE_SETTERS = {"replicas": ("replicas", "count"), "image": ("images", "ne
 class Places:
     """For the files of one render. It gives the line that decides a value: an overlay's, or one in a values file."""
 
-    def __init__(self, files: Iterable[Found]) -> None:
+    def __init__(self, files: Iterable[Found], sources: Iterable[Json] = ()) -> None:
+        self._sources = list(sources)
         self._files = {file.path: file for file in files}
         self._outlines: dict[str, list[Node]] = {}
 
     def of(self, body: Json, origin: Origin, path: Path) -> Origin:
+        if path and (setting := next(self._overrides(body, path), "")):
+            return Origin(f"{IN_APPLICATION}{setting}")
         try:
             if origin.line:
                 return self._in_manifests(body, origin, path)
             return self._in_template(body, origin, path)
         except RenderError:  # the cache is gone
             return origin
+
+    def _overrides(self, body: Json, path: Path) -> Iterator[str]:
+        for options in (source.get("kustomize") for source in self._sources):
+            if path[-1] == "image" and any(
+                str(one).endswith(str(value_at(body, path))) for one in dig(options, "images") or ()
+            ):
+                yield "kustomize.images"
+            named = (str(one.get("name")) for one in maps_at(options, "replicas"))
+            if path == ("spec", "replicas") and any(name in body["metadata"].get("name", "") for name in named):
+                yield "kustomize.replicas"
 
     def _in_manifests(self, body: Json, origin: Origin, path: Path) -> Origin:
         own = next((node for node in reversed(self._outline(origin.file)) if node.line <= origin.line), None)
@@ -73,12 +88,29 @@ class Places:
         return next(self._values(_VALUE.findall(written), rest, value_at(body, path)), Origin(origin.file, line))
 
     def _values(self, references: list[str], rest: Path, wanted: Any) -> Iterator[Origin]:
-        """Files that were read later override the chart's own."""
-        files = [file for file in reversed(self._files) if "templates/" not in file and file.endswith(("yaml", "yml"))]
+        """The Application's own settings count most, then its last values file."""
+        charts = [source["helm"] for source in self._sources if isinstance(source.get("helm"), dict)]
+        patterns = [
+            "values.yaml",
+            *(posixpath.basename(str(one)) for helm in charts for one in helm.get("valueFiles") or ()),
+        ]
+        files = [
+            file
+            for pattern in reversed(patterns)
+            for file in self._files
+            if fnmatchcase(posixpath.basename(file), pattern)
+        ]
         for reference in reversed(references):
+            steps = (*reference.split(".")[1:], *rest)
+            for helm in charts:
+                if any(one.get("name") == ".".join(map(str, steps)) for one in maps_at(helm, "parameters")):
+                    yield Origin(f"{IN_APPLICATION}helm.parameters")
+                inline = any(node.follow(steps)[1] for node in outline(str(helm.get("values") or "")))
+                if inline or value_at(helm.get("valuesObject"), steps) is not ABSENT:
+                    yield Origin(f"{IN_APPLICATION}helm.{'values' if inline else 'valuesObject'}")
             for file in files:
                 for document in self._outline(file):
-                    node, is_there = document.follow((*reference.split(".")[1:], *rest))
+                    node, is_there = document.follow(steps)
                     if is_there and node.value not in ("", None) and str(node.value) in str(wanted):
                         yield Origin(file, node.line)
 

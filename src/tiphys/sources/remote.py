@@ -35,6 +35,7 @@ class Remote(ABC):
         self.address = address
         self.clone = Clone(address.url, address.login, cache)
         self.listed_at = -1.0  # when the last listing began, on the monotonic clock
+        self.changed_at = -1.0  # when a listing last brought news
         self.failures = 0  # in a row
         self.is_followed = False  # whether its listing is worth polling
         self._on_change = on_change
@@ -74,6 +75,7 @@ class Remote(ABC):
                 self._error, self.failures = str(error), self.failures + 1
             self.listed_at = began
         if (self._listing, self._error) != before:
+            self.changed_at = time.monotonic()
             self._on_change(self)
 
     async def discard_clone(self) -> None:

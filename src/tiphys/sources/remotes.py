@@ -28,6 +28,7 @@ class Reference(NamedTuple):
 class Remotes:
     def __init__(self, cache: Path, on_change: Callable[[Remote], None] = lambda _: None) -> None:
         self._cache, self._on_change = cache, on_change
+        self.stand_ins: dict[str, Snapshot] = {}  # by a made-up revision, for files that are in no repository
         self._known: dict[Address, Remote] = {}
         self._used_by: dict[str, set[Address]] = {}
 
@@ -84,6 +85,8 @@ class Resolver:
         return remote
 
     async def resolve(self, reference: Reference) -> Snapshot:
+        if reference.revision in self.remotes.stand_ins:
+            return self.remotes.stand_ins[reference.revision]
         return await self.remote(reference).resolve(reference.revision, self.listed_after)
 
 

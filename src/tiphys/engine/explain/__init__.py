@@ -8,6 +8,7 @@ from tiphys.engine.explain import (
     drift,
     finalizers,
     health,
+    holdups,
     ignore_rules,
     network,
     operations,
@@ -23,16 +24,15 @@ from tiphys.model.live import DEGRADED, HEALTHY, OUT_OF_SYNC, SYNCED
 from tiphys.model.objects import ResourceKey
 
 # Within one severity, what can cause another comes before it.
-_TROUBLES = (
-    *("RepoUnreachable", "RenderError", "Forbidden", "WebhookDown", "MissingCRD", "AdmissionDenied", "ImmutableField"),
-    *("InvalidManifest", "HookFailed", "StuckFinalizer", "PodsRejected", "VolumePending", "Unschedulable"),
-    *("MissingConfig", "ImagePull", "OOMKilled", "CrashLoop", "ProbeFailing", "Evicted", "JobFailed"),
-    *("SharedResource", "UnusedIgnoreRule", "AutoscalerConflict", "FieldConflict", "ManualDrift", "NotSyncedYet"),
-    *("NeedsPrune", "NoEndpoints", "NoAddress", "SyncWaiting", "AppliedDespiteError", "Unhealthy"),
-)
+_TROUBLES = """
+    RepoUnreachable RenderError BadDependency Forbidden WebhookDown MissingCRD AdmissionDenied ImmutableField
+    InvalidManifest HookFailed StuckFinalizer PodsRejected VolumePending Unschedulable MissingConfig ImagePull OOMKilled
+    CrashLoop ProbeFailing Evicted JobFailed PruneHeld SharedResource UnusedIgnoreRule AutoscalerConflict FieldConflict
+    ManualDrift NotSyncedYet NeedsPrune NoEndpoints NoAddress SyncWaiting AppliedDespiteError Unhealthy
+"""
 # These can be true of an app that is well, so they never explain why one is not.
 REMARKS = ("DriftReverted", "UnstableRender", "WebhookMutation", "ExtraFields")
-CODES = _TROUBLES + REMARKS
+CODES = (*_TROUBLES.split(), *REMARKS)
 
 
 def explain(snapshot: Snapshot) -> list[Finding]:
@@ -62,7 +62,7 @@ def _troubles(snapshot: Snapshot) -> Iterator[Finding]:
     yield from finalizers.finalizer_findings(snapshot)
     blocking = list(operations.hook_findings(snapshot))
     if app.deleting_since:
-        yield from blocking
+        yield from (*blocking, *refusals.deletion_refusals(snapshot), *health.health_findings(snapshot))
         return
     for finding in sources.source_findings(snapshot):
         if finding.severity == ERROR or finding.code == "NotSyncedYet" or not is_well(comparison):
@@ -77,8 +77,11 @@ def _troubles(snapshot: Snapshot) -> Iterator[Finding]:
     yield from drift.drift_findings(snapshot)
     yield from pending.shared_findings(snapshot)
     yield from ignore_rules.ignore_rule_findings(snapshot)
+    yield from holdups.held_findings(snapshot)
+    dependencies = list(holdups.dependency_findings(snapshot)) if not is_well(comparison) else []
+    yield from dependencies
     # While a sync is under way or cannot work, that the rest is not applied is only a symptom.
-    if not blocking and not app.is_syncing:
+    if not blocking and not dependencies and not app.is_syncing:
         yield from pending.unsynced_findings(snapshot)
         yield from pending.stray_findings(snapshot)
         yield from operations.applied_despite_error(snapshot)

@@ -76,7 +76,7 @@ def mutation_findings(snapshot: Snapshot) -> Iterator[Finding]:
             (*map(both_values, changes), *(f"This webhook matches: {hook}" for hook in hooks)),
             lines(
                 f"No sync can make Git's value stick. Write the webhook's value {at(place)}, or ignore the field:",
-                ignore_block(state.key, paths),
+                ignore_block(snapshot.app, state.key, paths),
             ),
             place,
         )

@@ -12,7 +12,6 @@ from tiphys.engine.explain.snapshot import Snapshot
 from tiphys.model.objects import Json, dig, maps_at
 from tiphys.model.times import parse_time
 
-# A container that has run this long since its last crash is not ready for some other reason.
 _RECOVERED_SECONDS = 300
 _SLOW_START_SECONDS = 120
 _STOPPED_BY_A_SIGNAL = (137, 143)
@@ -35,6 +34,8 @@ def _cause(snapshot: Snapshot, container: Container) -> Cause | None:
     """A failing container goes round between waiting, running and terminated. Each must give the same answer."""
     state = container.status.get("state") or {}
     reason, message = dig(state, "waiting", "reason"), str(dig(state, "waiting", "message") or "")
+    if reason in ("CreateContainerError", "RunContainerError", "PostStartHookError"):
+        message = masked(snapshot, container.pod, message)  # these quote its environment or its output
     if reason in PULL_REASONS:
         return image_cause(snapshot, container)
     if reason in ("CreateContainerConfigError", "CreateContainerError"):
@@ -43,12 +44,21 @@ def _cause(snapshot: Snapshot, container: Container) -> Cause | None:
         return missing or Cause("Unhealthy", problem, (message,), f"Correct the container {HERE}.", container.path())
     ended = state.get("terminated") or dig(container.status, "lastState", "terminated")
     running_for = snapshot.now - (parse_time(dig(state, "running", "startedAt")) or snapshot.now)
-    may_end = container.part == "initContainers" or dig(container.pod, "spec", "restartPolicy") != "Always"
-    if ended and running_for < _RECOVERED_SECONDS and (ended.get("exitCode") or not may_end):
+    if ended and _is_looping(container, ended, running_for):
         return _why_it_ended(snapshot, container, ended)
     if reason in ("CrashLoopBackOff", "RunContainerError", "PostStartHookError"):
         return _crash(snapshot, container, {}, message or reason)
     return _unready(snapshot, container, running_for) if "running" in state else None
+
+
+def _is_looping(container: Container, ended: Json, running_for: float) -> bool:
+    """One that has outlasted its last run by far is not ready for some other reason."""
+    policy = container.spec.get("restartPolicy") or (
+        container.part == "containers" and container.pod["spec"].get("restartPolicy")
+    )
+    began, finished = parse_time(ended.get("startedAt")), parse_time(ended.get("finishedAt"))
+    usual = finished - began if began > 0 and int(container.status.get("restartCount") or 0) > 1 else 0
+    return bool(ended.get("exitCode") or policy == "Always") and running_for < min(2 * usual + 30, _RECOVERED_SECONDS)
 
 
 def _why_it_ended(snapshot: Snapshot, container: Container, ended: Json) -> Cause:
@@ -73,20 +83,24 @@ def _history(snapshot: Snapshot, container: Container, ended: Json) -> list[str]
 
 def _crash(snapshot: Snapshot, container: Container, ended: Json, said: str) -> Cause:
     metadata, code = container.pod["metadata"], ended.get("exitCode")
+    restarts = container.pod["spec"].get("restartPolicy") != "Never"
     is_about_command = code in (0, 126, 127) or ended.get("reason") in ("StartError", "ContainerCannotRun")
     if ended.get("reason") in ("StartError", "ContainerCannotRun"):
         problem = f"{container.title} cannot start its command ({describe_exit(ended)})"
     else:
-        problem = f"{container.title} keeps ending" + (f" with {describe_exit(ended)}" if ended else "")
+        problem = f"{container.title} {'keeps ending' if restarts else 'ended'}" + (
+            f" with {describe_exit(ended)}" if ended else ""
+        )
     advice = (
         "Its process must keep running; for work that ends, use a Job"
         if code == 0
         else _ADVICE.get(code or 0, "Mend what its log says")
     )
+    previous = " --previous" * bool(dig(container.status, "lastState", "terminated"))
     field = "command" if is_about_command and container.spec.get("command") else "image"
     fix = lines(
         f"{advice}. Its {field} is set {HERE}. The whole log:",
-        block(f"kubectl -n {metadata['namespace']} logs {metadata['name']} -c {container.spec['name']} --previous"),
+        block(f"kubectl -n {metadata['namespace']} logs {metadata['name']} -c {container.spec['name']}{previous}"),
     )
     return Cause("CrashLoop", problem, (said, *_history(snapshot, container, ended)), fix, container.path(field))
 

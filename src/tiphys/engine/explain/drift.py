@@ -17,6 +17,7 @@ from tiphys.engine.explain.phrases import (
     ignore_block,
     lines,
     listed,
+    resource_flag,
     short_field,
     span,
     tiphys,
@@ -28,6 +29,7 @@ from tiphys.engine.ignore import Ignored
 from tiphys.model.finding import INFO, WARNING, Finding
 from tiphys.model.logbook import DRIFT
 from tiphys.model.objects import GroupKind, Json, ResourceKey, dig
+from tiphys.model.pause import pause_at
 from tiphys.model.times import parse_time
 
 REPLICAS = ("spec", "replicas")
@@ -84,14 +86,16 @@ def autoscaler_behind(snapshot: Snapshot, key: ResourceKey, change: Change) -> J
 
 def autoscaler_fix(snapshot: Snapshot, key: ResourceKey) -> str:
     place = at(snapshot.place(key, REPLICAS))
-    return lines(f"Drop `replicas` {place}. Or add this to the Application:", ignore_block(key, [REPLICAS]))
+    return lines(
+        f"Drop `replicas` {place}. Or add this to the Application:", ignore_block(snapshot.app, key, [REPLICAS])
+    )
 
 
 def conflict_fix(snapshot: Snapshot, key: ResourceKey, changes: Sequence[Change]) -> str:
     place, manager = at(snapshot.place(key, changes[0].path)), changes[0].manager
     return lines(
         f"Let one side own it. Stop {manager} from writing it, drop it {place}, or add this to the Application:",
-        ignore_block(key, [change.path for change in changes]),
+        ignore_block(snapshot.app, key, [change.path for change in changes]),
     )
 
 
@@ -131,6 +135,9 @@ def _outlook(snapshot: Snapshot, key: ResourceKey, manager: str) -> Iterator[str
     if not snapshot.heals_itself:
         yield "Self-heal is off, so no heal is due: this stays until the next sync overwrites it."
         return
+    if pause := pause_at(snapshot.app, snapshot.now):
+        yield f"Self-heal is {pause}. The next heal is due when that ends."
+        return
     yield how_often(snapshot, heals_of(snapshot, key, manager))
     due = max((parse_time(entry.get("nextHeal")) for entry in heals_of(snapshot, key)), default=0)
     attempts = dig(snapshot.app.operation_state, "operation", "sync", "autoHealAttemptsCount")
@@ -161,7 +168,13 @@ def _manual_drift(snapshot: Snapshot, state: ResourceState, changes: Sequence[Ch
         else ""
     )
     summary = f"{listed(short_field(one.path) for one in changes)} of {key} was changed in the cluster{tool}{values}."
-    fix = lines(f"To keep the edit, commit it {at(place)}. To undo it:", _sync_only(snapshot, [key]))
+    adopt = tiphys("app", "adopt", snapshot.app.name) if key.kind != "Secret" else ""
+    fix = lines(
+        f"To keep the edit, commit it {at(place)}{':' if adopt else '.'}",
+        adopt,
+        "To undo it:",
+        _sync_only(snapshot, [key]),
+    )
     return Finding("ManualDrift", WARNING, key, summary, _evidence(snapshot, state, changes), fix, place)
 
 
@@ -199,5 +212,5 @@ def _deleted(snapshot: Snapshot, gone: Sequence[ResourceState]) -> Finding:
 
 
 def _sync_only(snapshot: Snapshot, keys: Sequence[ResourceKey]) -> str:
-    chosen = [f"--resource={key.group}:{key.kind}:{key.name}" for key in keys] if len(keys) <= 3 else []
+    chosen = [resource_flag(key) for key in keys] if len(keys) <= 3 else []
     return tiphys("app", "sync", snapshot.app.name, *chosen)

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from tiphys.engine.explain.family import POD, descendants
 from tiphys.engine.explain.phrases import kubectl, lines, listed, span
-from tiphys.engine.explain.questions import Listing
+from tiphys.engine.explain.questions import Listing, Lookup
 from tiphys.engine.explain.snapshot import Snapshot
 from tiphys.engine.teardown import OUR_FINALIZERS
 from tiphys.model.directives import HOOK_FINALIZER
 from tiphys.model.finding import ERROR, Finding
+from tiphys.model.live import HEALTHY
 from tiphys.model.objects import APPLICATION, Json, ResourceKey, dig, maps_at
 from tiphys.model.packed import pack
 from tiphys.model.times import format_time, parse_time
@@ -23,14 +24,31 @@ def finalizer_findings(snapshot: Snapshot) -> Iterator[Finding]:
         is_waiting_for_others = dig(body, "metadata", "finalizers") == [_FOREGROUND]
         for held in descendants(snapshot, body) if is_waiting_for_others else [body]:
             yield from _stuck(snapshot, held)
+    if not snapshot.app.deleting_since and snapshot.comparison.health != HEALTHY:
+        yield from _stuck_beside(snapshot)
     if not deleting:
         yield from _stuck(snapshot, snapshot.app.body)
+
+
+def _stuck_beside(snapshot: Snapshot) -> Iterator[Finding]:
+    """A workload's own pods, and the namespace that it is in."""
+    for live in (state.live for state in snapshot.comparison.resources if state.live and not state.live.deleting_since):
+        if live.health and live.health.status != HEALTHY:
+            yield from (found for below in descendants(snapshot, live.body) for found in _stuck(snapshot, below))
+    namespace = ResourceKey("", "Namespace", "", snapshot.app.destination_namespace)
+    if namespace.name and namespace not in snapshot.states and (body := snapshot.ask(Lookup(namespace))):
+        yield from _stuck(snapshot, body)
 
 
 def _stuck(snapshot: Snapshot, body: Json) -> Iterator[Finding]:
     key, since = ResourceKey.of(body), parse_time(dig(body, "metadata", "deletionTimestamp"))
     names = list(dig(body, "metadata", "finalizers") or ())
-    routine = (_FOREGROUND, HOOK_FINALIZER, *(OUR_FINALIZERS if key.group_kind == APPLICATION else ()))
+    routine = (
+        _FOREGROUND,
+        HOOK_FINALIZER,
+        "batch.kubernetes.io/job-tracking",
+        *(OUR_FINALIZERS if key.group_kind == APPLICATION else ()),
+    )
     holders = [name for name in names if name not in routine]
     contents = [
         row for row in maps_at(body, "status", "conditions") if key.kind == "Namespace" and row["status"] == "True"

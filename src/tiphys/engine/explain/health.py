@@ -1,27 +1,21 @@
-"""From each resource that is not healthy down to the cause, with identical pods folded into one finding."""
+"""From each resource that is not healthy down to the cause."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from tiphys.engine.comparison import ResourceState
-from tiphys.engine.edits import edits_in
-from tiphys.engine.explain.cause import HERE, Cause
+from tiphys.engine.explain.cause import HERE
 from tiphys.engine.explain.claims import CLAIM, claims_of, unbound, waits_for_a_pod
-from tiphys.engine.explain.containers import container_causes
 from tiphys.engine.explain.family import CRON_JOB, JOB, pods_of
 from tiphys.engine.explain.network import no_address
-from tiphys.engine.explain.phrases import at, both_values, counted, kubectl, lines, listed, tiphys
-from tiphys.engine.explain.placement import placement_causes
+from tiphys.engine.explain.phrases import at, kubectl, lines, listed, tiphys
+from tiphys.engine.explain.pods import pod_findings
 from tiphys.engine.explain.rejections import rejection_findings
 from tiphys.engine.explain.runs import evidence_of_run, statuses_of
 from tiphys.engine.explain.snapshot import Snapshot
 from tiphys.engine.health.reading import condition
 from tiphys.model.finding import ERROR, INFO, WARNING, Finding
 from tiphys.model.live import DEGRADED, HEALTHY, PROGRESSING, SUSPENDED, UNKNOWN, Health
-from tiphys.model.objects import POD_SPECS, Json, ResourceKey, dig, maps_at
-from tiphys.model.paths import Path
-
-_MOST_KINDS_OF_POD = 4
+from tiphys.model.objects import Json, ResourceKey, dig, maps_at
 
 
 def health_findings(snapshot: Snapshot) -> Iterator[Finding]:
@@ -41,7 +35,7 @@ def health_findings(snapshot: Snapshot) -> Iterator[Finding]:
         elif addressless := no_address(snapshot, body):
             yield addressless
         else:
-            found = [*rejection_findings(snapshot, body), *_pod_findings(snapshot, state, body)]
+            found = [*rejection_findings(snapshot, body), *pod_findings(snapshot, state, body)]
             own = [
                 one
                 for one in found
@@ -57,57 +51,9 @@ def _is_unwell(snapshot: Snapshot, state: ResourceState) -> bool:
         return False
     if state.directives.is_hook:
         return live.health.status == PROGRESSING and bool(snapshot.app.is_syncing or snapshot.app.deleting_since)
+    if snapshot.app.deleting_since or (state.is_stray and snapshot.comparison.desired and state.makes_app_differ):
+        return False  # it is meant to go
     return state.is_compared and not live.directives.ignore_health and not live.deleting_since
-
-
-def _pod_findings(snapshot: Snapshot, state: ResourceState, body: Json) -> Iterator[Finding]:
-    pods = [pod for pod in pods_of(snapshot, body) if not dig(pod, "metadata", "deletionTimestamp")]
-    alike: defaultdict[object, list[Json]] = defaultdict(list)
-    for pod in pods:
-        if not condition(pod, "Ready") and dig(pod, "status", "phase") != "Succeeded":
-            alike[_looks(pod)].append(pod)
-    causes: dict[str, tuple[Cause, list[Json]]] = {}
-    # Evicted pods pile up, so they must not take the turn of those that are failing now.
-    for group in sorted(alike.values(), key=lambda group: dig(group[0], "status", "phase") == "Failed")[
-        :_MOST_KINDS_OF_POD
-    ]:
-        for cause in list(placement_causes(snapshot, group[0])) or container_causes(snapshot, group[0]):
-            causes.setdefault(cause.problem, (cause, []))[1].extend(group)
-    for cause, affected in causes.values():
-        names = listed(pod["metadata"]["name"] for pod in affected)
-        yield _finding(snapshot, state, cause, f"{len(affected)} of {counted(len(pods), 'pod')}: {names}")
-
-
-def _looks(pod: Json) -> object:
-    states = [
-        (
-            status.get("ready"),
-            dig(status, "state", "waiting", "reason"),
-            dig(status, "lastState", "terminated", "exitCode"),
-        )
-        for _, _, status in statuses_of(pod)
-    ]
-    owner = next((owner.get("uid") for owner in maps_at(pod, "metadata", "ownerReferences")), None)
-    return owner, dig(pod, "status", "phase"), dig(pod, "status", "reason"), bool(dig(pod, "spec", "nodeName")), *states
-
-
-def _finding(snapshot: Snapshot, state: ResourceState, cause: Cause, affected: str) -> Finding:
-    assert state.live
-    body = state.live.body
-    prefix: Path = next((path for path in POD_SPECS if dig(body, *path, "containers")), ())
-    path = (*prefix, *cause.path) if prefix else ()
-    if cause.code == "VolumePending" and dig(body, "spec", "volumeClaimTemplates"):
-        path = ("spec", "volumeClaimTemplates")
-    place = snapshot.place(state.key, path)
-    fix, evidence = cause.fix.replace(HERE, at(place)), [*cause.evidence, affected]
-    near = path[: len(prefix) + 2]
-    if related := [change for change in state.verdict.changes if cause.path and change.path[: len(near)] == near]:
-        edits = edits_in(state, snapshot.comparison)
-        for change in related[:3]:
-            since = f", since an edit by {change.manager}" if change in edits and change.edit else ""
-            evidence.append(f"This is not what Git says{since}: {both_values(change)}")
-        fix = lines("A sync may be all that it takes:", tiphys("app", "sync", snapshot.app.name), fix)
-    return Finding(cause.code, ERROR, state.key, f"{state.key}: {cause.problem}.", tuple(evidence), fix, place)
 
 
 def _claim_finding(snapshot: Snapshot, key: ResourceKey, body: Json) -> Finding:

@@ -1,7 +1,9 @@
 """ignoreDifferences rules that ignore nothing."""
 
+import re
 from collections.abc import Iterator
 
+from tiphys.engine.changes import Change
 from tiphys.engine.comparison import ResourceState
 from tiphys.engine.explain.phrases import both_values, ignore_block, lines, listed, pointer
 from tiphys.engine.explain.snapshot import Snapshot
@@ -17,7 +19,7 @@ def ignore_rule_findings(snapshot: Snapshot) -> Iterator[Finding]:
         return
     for rule in (rule for rule in snapshot.ignore_rules if rule.where.startswith("spec.")):
         covered = [state for state in states if rule.covers(state.key)]
-        if covered and (rule.expressions or any(_hides_something(rule, state) for state in covered)):
+        if covered and any(_hides_something(rule, state) for state in covered):
             continue
         alike = [one for one in states if rule.kind.lower() in (one.key.kind.lower(), f"{one.key.kind.lower()}s")]
         meant = next((state for state in covered or alike if state.verdict.changes), None)
@@ -26,11 +28,19 @@ def ignore_rule_findings(snapshot: Snapshot) -> Iterator[Finding]:
 
 def _hides_something(rule: IgnoreRule, state: ResourceState) -> bool:
     """A manager that has written nothing yet may still come."""
+    if rule.expressions and (state.verdict.ignores_a_change or not _aimed_at(rule, state)):
+        return True  # only running them would tell
     if rule.managers and not state.verdict.changes:
         return True
     ignored = Ignored(rule.pointers, rule.managers)
     bodies = [holder.body for holder in (state.live, state.target) if holder]
     return any(ignored.removed_from(body, (), bodies[0]) != body for body in bodies)
+
+
+def _aimed_at(rule: IgnoreRule, state: ResourceState) -> list[Change]:
+    """The differences whose field is named much like one in the rule."""
+    stems = {re.split(r"\W+", text.rstrip('"]'))[-1].lower()[:5] for text in (*rule.pointers, *rule.expressions)}
+    return [one for one in state.verdict.changes if re.split(r"\W+", pointer(one.path))[-1].lower()[:5] in stems]
 
 
 def _unused(snapshot: Snapshot, rule: IgnoreRule, meant: ResourceState | None, *, is_covering: bool) -> Finding:
@@ -47,12 +57,12 @@ def _unused(snapshot: Snapshot, rule: IgnoreRule, meant: ResourceState | None, *
     )
     if not meant:
         return Finding("UnusedIgnoreRule", INFO, snapshot.app.key, summary, tuple(evidence), "Correct or remove it.")
-    leaves = {text.rpartition("/")[2].lower()[:5] for text in rule.pointers}
-    aimed_at = [one for one in meant.verdict.changes if pointer(one.path).rpartition("/")[2].lower()[:5] in leaves]
+    aimed_at = _aimed_at(rule, meant)
     changes = aimed_at or list(meant.verdict.changes)
     evidence += (f"{meant.key}, in the group {meant.key.group!r}, still differs: {both_values(one)}" for one in changes)
     fix = lines(
-        "If it was meant for this difference, write it as:", ignore_block(meant.key, [one.path for one in changes])
+        "If it was meant for this difference, write it as:",
+        ignore_block(snapshot.app, meant.key, [one.path for one in changes], rule.where),
     )
     severity = WARNING if aimed_at or not rule.pointers else INFO
     return Finding("UnusedIgnoreRule", severity, meant.key, summary, tuple(evidence), fix)

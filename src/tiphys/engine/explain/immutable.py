@@ -37,8 +37,13 @@ _RISKS = {
 
 
 def is_immutable(key: ResourceKey, message: str) -> bool:
+    """By the server's own words: not by a name or value that it quotes, nor by a policy's text."""
+    if " is invalid: " not in message or re.search(r"denied (?:the )?request", message):
+        return False
+    words = re.sub(r'"(?:[^"\\]|\\.)*"', "", message)
     # For a Job the server quotes the whole template first, and the verdict may have been cut off.
-    return bool(_IMMUTABLE.search(message)) or (key.kind == "Job" and "spec.template: Invalid value" in message)
+    is_cut = key.kind == "Job" and "spec.template: Invalid value" in message
+    return is_cut or _IMMUTABLE.search(words) is not None or "field is immutable" in message[-60:]
 
 
 def immutable_field(snapshot: Snapshot, key: ResourceKey, message: str) -> Finding:

@@ -1,6 +1,8 @@
 """Services and Ingresses that traffic cannot get through."""
 
+import re
 from collections.abc import Iterator
+from difflib import SequenceMatcher
 
 from tiphys.engine.explain.family import CRON_JOB, JOB, POD
 from tiphys.engine.explain.phrases import at, block, lines, listed, span
@@ -18,7 +20,7 @@ _USUAL_WAIT_SECONDS = 60
 
 def endpoint_findings(snapshot: Snapshot) -> Iterator[Finding]:
     """A Service may be for pods of another app or an operator, or for none yet. So it counts only if it selects no
-    pod at all, while a workload beside it with labels of the same names has no Service."""
+    pod at all, while a workload beside it looks like the one that was meant."""
     bodies = {
         state.key: state.live.body
         for state in snapshot.comparison.resources
@@ -42,7 +44,15 @@ def endpoint_findings(snapshot: Snapshot) -> Iterator[Finding]:
         if key.group_kind not in (JOB, CRON_JOB) and not any(is_served_by(one, key) for one in selectors)
     ]
     for key, selector in selectors.items():
-        near = [one for one in unserved if one.namespace == key.namespace and selector.keys() & workloads[one].keys()]
+        near = [
+            one
+            for one, labels in workloads.items()
+            if one.namespace == key.namespace
+            and (
+                _is_misspelt(selector, labels)
+                or (one in unserved and (one.name == key.name or _overlap(selector, labels)))
+            )
+        ]
         if not near or any(is_served_by(key, one) for one in workloads):
             continue
         if snapshot.ask(Listing(POD, key.namespace, as_query(selector))) != []:
@@ -86,6 +96,16 @@ def no_address(snapshot: Snapshot, body: Json) -> Finding | None:
         )
     severity = WARNING if events or waited > _USUAL_WAIT_SECONDS else INFO
     return Finding("NoAddress", severity, key, f"{key} has no address: {why}.", tuple(evidence), fix, place)
+
+
+def _overlap(selector: Json, labels: Json) -> bool:
+    return bool(selector.keys() & labels.keys() or set(selector.values()) & set(labels.values()))
+
+
+def _is_misspelt(selector: Json, labels: Json) -> bool:
+    wrong = [(value, str(labels.get(name, ""))) for name, value in selector.items() if labels.get(name) != value]
+    # v1 beside v2 is another version, not a typo.
+    return len(wrong) == 1 and SequenceMatcher(None, *wrong[0]).ratio() > 0.65 and not re.search(r"\d", wrong[0][0])
 
 
 def _pod_labels(key: ResourceKey, body: Json) -> Json | None:

@@ -8,12 +8,14 @@ from tiphys.engine.explain.snapshot import Snapshot
 from tiphys.engine.hooks import outcome
 from tiphys.engine.operation_state import progress_of, retry_at
 from tiphys.engine.progress import REFUSED
+from tiphys.model.application import DELETION_APPROVED
 from tiphys.model.directives import DELETE_PHASES
 from tiphys.model.finding import ERROR, INFO, WARNING, Finding
 from tiphys.model.live import SYNCED
 from tiphys.model.logbook import HOOK_FAILED
 from tiphys.model.objects import ResourceKey
 from tiphys.model.operation import FAILED, IN_PROGRESS, RUNNING
+from tiphys.model.pause import pause_at
 from tiphys.model.source import short_revisions
 from tiphys.model.times import parse_time
 
@@ -60,8 +62,9 @@ def waiting_findings(snapshot: Snapshot) -> Iterator[Finding]:
     doing = (
         "waiting to be tried again" if retry else message if message.startswith("waiting") else f"running: {message}"
     )
-    fix = lines("See to what it waits for, or stop it:", tiphys("app", "terminate-op", app.name))
-    severity = WARNING if snapshot.now - began > _LONG_WAIT_SECONDS or "annotation" in message else INFO
+    approve = lines("To approve:", tiphys("app", "confirm-deletion", app.name)) if DELETION_APPROVED in message else ""
+    fix = lines(approve, "See to what it waits for, or stop it:", tiphys("app", "terminate-op", app.name))
+    severity = WARNING if snapshot.now - began > _LONG_WAIT_SECONDS or approve else INFO
     key = awaited[0] if awaited else app.key
     yield Finding(
         "SyncWaiting", severity, key, f"The sync to {revision} is {doing}.", evidence, fix, snapshot.place(key)
@@ -70,7 +73,13 @@ def waiting_findings(snapshot: Snapshot) -> Iterator[Finding]:
 
 def applied_despite_error(snapshot: Snapshot) -> Iterator[Finding]:
     failure, app = snapshot.failure, snapshot.app
-    if failure and failure.is_current and snapshot.comparison.sync == SYNCED and not app.is_syncing:
+    if (
+        failure
+        and failure.is_current
+        and snapshot.comparison.sync == SYNCED
+        and not app.is_syncing
+        and not pause_at(app, snapshot.now)
+    ):
         ago = span(snapshot.now - parse_time(failure.started_at))
         yield Finding(
             "AppliedDespiteError",

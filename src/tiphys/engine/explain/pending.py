@@ -8,10 +8,13 @@ from tiphys.engine.edits import deleted_since_sync, edits_in, is_at_synced_commi
 from tiphys.engine.explain.phrases import at, both_values, counted, kubectl, lines, listed, short_field, tiphys
 from tiphys.engine.explain.questions import CommitsSince, Lookup
 from tiphys.engine.explain.snapshot import Snapshot
+from tiphys.engine.marks import frozen_warning
 from tiphys.model.application import Application
 from tiphys.model.finding import WARNING, Finding
+from tiphys.model.holds import Holds
 from tiphys.model.objects import APPLICATION, ResourceKey
 from tiphys.model.paths import field_name
+from tiphys.model.pause import pause_at
 from tiphys.model.source import revisions_in, short_revisions
 
 
@@ -42,9 +45,9 @@ def unsynced_findings(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def stray_findings(snapshot: Snapshot) -> Iterator[Finding]:
-    app = snapshot.app
+    app, holds = snapshot.app, Holds.of(snapshot.app)
     strays = [one for one in snapshot.comparison.resources if one.is_stray and one.makes_app_differ]
-    strays = [one for one in strays if one.live and not one.live.deleting_since]
+    strays = [one for one in strays if one.live and not one.live.deleting_since and not holds.waits(one.live, app)]
     if not strays or not snapshot.comparison.desired:
         return
     kept = [
@@ -93,6 +96,9 @@ def shared_findings(snapshot: Snapshot) -> Iterator[Finding]:
 
 def unstable_findings(snapshot: Snapshot) -> Iterator[Finding]:
     desired = snapshot.comparison.desired
+    comparison, renew = snapshot.comparison, f"tiphys app sync {snapshot.app.name} --regenerate"
+    kept = f"Tiphys keeps the live values until `{renew}`; Argo CD overwrites them." if comparison.is_frozen else ""
+    outlook = (kept, frozen_warning(snapshot.app, comparison))
     for key, paths in desired.unstable.items() if desired else ():
         place = snapshot.place(key, paths[0])
         yield Finding(
@@ -100,7 +106,7 @@ def unstable_findings(snapshot: Snapshot) -> Iterator[Finding]:
             WARNING,
             key,
             f"{listed(map(short_field, paths))} of {key} comes out differently each time that one commit is rendered.",
-            tuple(f"{field_name(path)} differs between two renders." for path in paths),
+            (*(f"{field_name(path)} differs between two renders." for path in paths), *outlook),
             f"The template {at(place)} uses a random or time function. Give it a fixed value, or an existing Secret;"
             " `lookup` is no way out, since charts are rendered without the cluster.",
             place,
@@ -133,9 +139,11 @@ def _why_not_yet(snapshot: Snapshot, synced: str) -> tuple[str, str]:
         news = f"The commit {latest} no longer renders to what was synced"
     else:
         news = "The app's source has changed since its last sync"
-    sync = lines("Look at the changes, then sync:", tiphys("app", "diff", app.name), tiphys("app", "sync", app.name))
+    sync = lines("Look at the changes, then sync:", tiphys("plan", app.name), tiphys("app", "sync", app.name))
     if not app.spec.automated:
         return f"{news}, and {app.name} syncs only by hand.", sync
+    if pause := pause_at(app, snapshot.now):
+        return f"{news}, and automation is {pause}.", lines("To end the pause:", tiphys("app", "resume", app.name))
     if snapshot.failure and snapshot.failure.is_current:
         return f"{news}; its sync failed, and is not tried again by itself.", sync
     if revisions_in(app.section("status", "sync")) != comparison.revisions:

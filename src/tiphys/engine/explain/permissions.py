@@ -56,7 +56,10 @@ def _needs(snapshot: Snapshot, key: ResourceKey, message: str) -> Iterator[Need]
     for match in _CANNOT.finditer(message):
         verbs = [match["verb"]]
         state = snapshot.states.get(key)
-        if verbs[0] in ("patch", "create") and state and not state.live:
+        target = snapshot.target_of(key)
+        if target and target.directives.is_hook and verbs[0] in ("create", "patch", "delete"):
+            verbs = ["get", "create", "patch", "delete"]  # a hook is also released, and deleted before its next run
+        elif verbs[0] in ("patch", "create") and state and not state.live:
             verbs = ["create", "patch"]  # an apply that creates needs both
         elif verbs[0] in ("list", "watch"):
             verbs = ["get", "list", "watch"]

@@ -5,8 +5,9 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from tiphys.engine.changes import Change, show
+from tiphys.model.application import Application
 from tiphys.model.manifest import Origin
-from tiphys.model.objects import ResourceKey
+from tiphys.model.objects import ResourceKey, maps_at, without_empty
 from tiphys.model.packed import pack
 from tiphys.model.paths import Item, Path, field_name
 from tiphys.model.times import format_time
@@ -60,6 +61,10 @@ def kubectl(verb: str, key: ResourceKey, *arguments: str) -> str:
     return block(shlex.join(("kubectl", *scope, verb, kind, *filter(None, (key.name, *arguments)))))
 
 
+def resource_flag(key: ResourceKey) -> str:
+    return f"--resource={key.group}:{key.kind}:{key.namespace}{key.namespace and '/'}{key.name}"
+
+
 def short_field(path: Path) -> str:
     return field_name(path).removeprefix("spec.").removeprefix("template.spec.")
 
@@ -68,8 +73,8 @@ def both_values(change: Change, live: str = "live") -> str:
     return f"{change.field}: {live} {show(change.live, 200)}, Git has {show(change.desired, 200)}"
 
 
-def ignore_block(key: ResourceKey, paths: Sequence[Path]) -> str:
-    """For the Application. Without the sync option, the next sync would still overwrite these fields."""
+def ignore_block(app: Application, key: ResourceKey, paths: Sequence[Path], replacing: str = "") -> str:
+    """With the entries that the app has. Without the sync option, the next sync would overwrite these fields."""
     keyed = [path for path in paths if any(isinstance(step, Item) and step.keys for step in path)]
     rule = {
         "group": key.group,
@@ -78,10 +83,10 @@ def ignore_block(key: ResourceKey, paths: Sequence[Path]) -> str:
         "jsonPointers": [pointer(path) for path in paths if path not in keyed],
         "jqPathExpressions": list(map(_jq_path, keyed)),
     }
-    spec = {
-        "ignoreDifferences": [{name: value for name, value in rule.items() if value}],
-        "syncPolicy": {"syncOptions": ["RespectIgnoreDifferences=true"]},
-    }
+    rules = enumerate(maps_at(app.body, "spec", "ignoreDifferences"))
+    kept = [other for at, other in rules if replacing != f"spec.ignoreDifferences[{at}]"]
+    options = dict.fromkeys((*app.spec.options.entries, "RespectIgnoreDifferences=true"))
+    spec = {"ignoreDifferences": [*kept, without_empty(rule)], "syncPolicy": {"syncOptions": list(options)}}
     return block(to_yaml({"spec": spec}))
 
 

@@ -73,6 +73,8 @@ def _unschedulable(pod: Json, message: str) -> Cause:
             (field,) if field else (),
             f"Loosen its {field or 'constraints'} {HERE}, or add or label a node to match.",
         )
+    elif gates := listed(gate["name"] for gate in maps_at(spec, "schedulingGates")):
+        path, fix = ("schedulingGates",), f"See to the controller that lifts the gate {gates}, or remove it {HERE}."
     elif "taint" in message:
         fix = f"Add a toleration for that taint {HERE}, or take the taint off a node."
     else:

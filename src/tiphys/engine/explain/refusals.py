@@ -8,7 +8,7 @@ from dataclasses import replace
 from tiphys.engine.explain.admission import admission_denied, denier_in, webhook_down
 from tiphys.engine.explain.immutable import immutable_field, is_immutable
 from tiphys.engine.explain.permissions import forbidden, is_permission_error
-from tiphys.engine.explain.phrases import at, lines, listed, tiphys
+from tiphys.engine.explain.phrases import at, kubectl, lines, listed, tiphys
 from tiphys.engine.explain.questions import DefinitionsInGit, DryRun, Listing
 from tiphys.engine.explain.snapshot import Snapshot
 from tiphys.engine.progress import REFUSED
@@ -37,14 +37,32 @@ def refusal_findings(snapshot: Snapshot) -> Iterator[Finding]:
     for key in (key for key in refusals if key not in denied):
         alike[_cause(key, refusals[key])].append(key)
     for keys in alike.values():
-        message = refusals[keys[0]]
-        finding = (
-            webhook_down(snapshot, keys, message)
-            or (immutable_field(snapshot, keys[0], message) if is_immutable(keys[0], message) else None)
-            or admission_denied(snapshot, keys, message)
-            or _invalid(snapshot, keys, message)
-        )
-        yield _with_outlook(snapshot, finding)
+        yield _with_outlook(snapshot, _classified(snapshot, keys, refusals[keys[0]]))
+
+
+def deletion_refusals(snapshot: Snapshot) -> Iterator[Finding]:
+    app = snapshot.app
+    for message in (str(row.get("message")) for row in app.conditions if row.get("type") == "DeletionError"):
+        if is_permission_error(message):
+            yield forbidden(snapshot, {app.key: message})
+        elif found := webhook_down(snapshot, [app.key], message) or admission_denied(snapshot, [app.key], message):
+            yield replace(found, summary=f"The deletion of {app.name} is refused: {message}")
+
+
+def _classified(snapshot: Snapshot, keys: Sequence[ResourceKey], message: str) -> Finding:
+    key, state = keys[0], snapshot.states.get(keys[0])
+    if "because it is being terminated" in message:
+        namespace = ResourceKey("", "Namespace", "", key.namespace)
+        fix = lines("Sync again once it has gone. To see what holds it:", kubectl("describe", namespace))
+        summary = f"{namespace} is being deleted, so {listed(keys)} cannot be created."
+        return Finding("Unhealthy", ERROR, namespace, summary, (message,), fix)
+    if state and state.live and is_immutable(key, message):
+        return immutable_field(snapshot, key, message)
+    return (
+        webhook_down(snapshot, keys, message)
+        or admission_denied(snapshot, keys, message)
+        or _invalid(snapshot, keys, message)
+    )
 
 
 def _refusals(snapshot: Snapshot) -> Iterator[tuple[ResourceKey, str]]:
@@ -73,7 +91,9 @@ def _refusals(snapshot: Snapshot) -> Iterator[tuple[ResourceKey, str]]:
 
 def _cause(key: ResourceKey, message: str) -> object:
     """Equal for refusals that one fix mends."""
-    shared = re.search(r'failed calling webhook "[^"]+"', message) or _NO_NAMESPACE.search(message)
+    shared = re.search(
+        r'failed calling webhook "[^"]+"|\S+ because it is being terminated', message
+    ) or _NO_NAMESPACE.search(message)
     return shared[0] if shared else denier_in(message) or key
 
 

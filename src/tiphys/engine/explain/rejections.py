@@ -29,7 +29,12 @@ def rejection_findings(snapshot: Snapshot, body: Json) -> Iterator[Finding]:
     elif "Pod Security" in who:
         fix = f"Give the pod the securityContext that is named, {at(place)}."
     elif account := re.search(r'serviceaccount "([^"]+)" not found', reason):
+        declared = snapshot.place(ResourceKey("", "ServiceAccount", key.namespace, account[1]))
         fix = f"Declare the ServiceAccount {account[1]} in Git, or correct serviceAccountName {at(place)}."
+        if declared:
+            fix = (
+                f"The ServiceAccount at {declared} is synced too late. Give it an earlier wave, or make it a hook too."
+            )
     else:
         fix = f"Change the pod template {at(place)} to satisfy it."
     summary = f"The pods of {key} are refused by {who}: {reason}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from tiphys.engine.changes import Change, show
 from tiphys.engine.entries import changes_in
 from tiphys.engine.explain import drift
-from tiphys.engine.explain.phrases import at, both_values, lines, listed, short_field, when
+from tiphys.engine.explain.phrases import at, both_values, lines, listed, short_field, tiphys, when
 from tiphys.engine.explain.snapshot import Snapshot
 from tiphys.model.finding import WARNING, Finding
 from tiphys.model.logbook import DRIFT
@@ -65,6 +65,9 @@ def _reverted(snapshot: Snapshot, key: ResourceKey, entry: Json, changes: Sequen
         evidence.insert(0, f"{ResourceKey.of(scaler)} scales it, and will do so again.")
         fix = drift.autoscaler_fix(snapshot, key)
     elif drift.is_by_a_machine(snapshot, key, changes[0]):
+        evidence.append(
+            f"If {changes[0].manager} writes it again, the next heal is due at {entry.get('nextHeal', 'once')}."
+        )
         fix = drift.conflict_fix(snapshot, key, changes)
     else:
         fix = _how_to_keep(snapshot, key, changes)
@@ -75,7 +78,14 @@ def _how_to_keep(snapshot: Snapshot, key: ResourceKey, changes: Sequence[Change]
     edits = (
         f"  {snapshot.place(key, one.path) or 'Git'}: {short_field(one.path)} = {show(one.live)}" for one in changes[:5]
     )
-    return lines("The way to keep the edit is a commit:", *edits)
+    name = snapshot.app.name
+    return lines(
+        "The way to keep the edit is a commit:",
+        *edits,
+        lines("This makes that commit, on a new branch:", tiphys("app", "adopt", name)) if key.kind != "Secret" else "",
+        "To have the edit stay until the commit is merged, pause first, then make it again:",
+        tiphys("app", "pause", name, "--for", "30m", "--reason", "hotfix"),
+    )
 
 
 def _without_a_record(snapshot: Snapshot) -> Iterator[Finding]:
@@ -85,8 +95,14 @@ def _without_a_record(snapshot: Snapshot) -> Iterator[Finding]:
     is_heal = dig(state, "operation", "initiatedBy", "automated") and state.get("phase") == "Succeeded"
     if not is_heal or moment < snapshot.now - drift.RECENT_SECONDS:
         return
-    for key in map(ResourceKey.from_row, maps_at(request, "resources")):
-        if (found := snapshot.states.get(key)) and found.target and not found.differs and not found.verdict.rewritten:
+    healed = set(map(ResourceKey.from_row, maps_at(request, "resources")))
+    for key, found in snapshot.states.items():
+        if (
+            healed & {key, key._replace(namespace="")}
+            and found.target
+            and not found.differs
+            and not found.verdict.rewritten
+        ):
             place = snapshot.place(key)
             undone = f"It was undone at {when(moment, snapshot.now)}, by a controller that kept no record of the field."
             fix = f"The way to keep an edit is a commit {at(place)}."

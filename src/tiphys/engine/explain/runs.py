@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from tiphys.engine.explain.family import pods_of
-from tiphys.engine.explain.questions import LogTail, Lookup
-from tiphys.engine.explain.snapshot import Snapshot
+from tiphys.engine.explain.questions import Listing, LogTail, Lookup
+from tiphys.engine.explain.snapshot import Snapshot, event_time
 from tiphys.model.masking import is_secret, mask_text, secret_values
-from tiphys.model.objects import Json, ResourceKey, dig, maps_at
+from tiphys.model.objects import GroupKind, Json, ResourceKey, dig, maps_at
+from tiphys.model.times import parse_time
 
 _MEANINGS = {
     126: "its command is not executable",
@@ -76,7 +77,20 @@ def evidence_of_run(snapshot: Snapshot, body: Json) -> list[str]:
                     + (f", with a memory limit of {limit}." if limit else "."),
                     *last_words(snapshot, pod, status),
                 ]
-    return []
+    return _warnings_about_pods(snapshot, body)
+
+
+def _warnings_about_pods(snapshot: Snapshot, body: Json) -> list[str]:
+    """A Job that runs out of time deletes its pods. Their events stay."""
+    key, since = ResourceKey.of(body), parse_time(dig(body, "metadata", "creationTimestamp"))
+    events = snapshot.ask(Listing(GroupKind("", "Event"), key.namespace, fields="involvedObject.kind=Pod,type=Warning"))
+    said = [
+        str(event.get("message"))
+        for event in events or ()
+        if dig(event, "involvedObject", "name").rpartition("-")[0] == key.name and event_time(event) >= since
+        if event.get("reason") in ("Failed", "FailedMount", "FailedScheduling") and "create container" not in str(event)
+    ]
+    return [f"Its pod never ran: {max(said, key=len)}"] if said else []
 
 
 def _secret_names(value: object) -> list[str]:

@@ -4,6 +4,7 @@ The command may lack the controller's Git credentials, plugins, health scripts, 
 None of that is something wrong with the app.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from tiphys.engine.comparison import Comparison, ResourceState
@@ -28,7 +29,10 @@ def with_the_controller_s_word(comparison: Comparison) -> tuple[Comparison, list
     sync, health = (app.text("status", part, "status") for part in ("sync", "health"))
     is_current = sources_in(app.section("status", "sync", "comparedTo")) == sources_in(app.section("spec"))
     is_only_ours = comparison.live is None or isinstance(comparison.failure, RepositoryUnavailable | InvalidSpec)
-    if comparison.errors and is_only_ours and is_current and sync in (SYNCED, OUT_OF_SYNC):
+    theirs = [row.get("message") for row in app.conditions if str(row.get("type")).endswith("Error")]
+    # Argo CD supports what we do not, so its own error is the one that counts.
+    has_another_reason = bool(theirs) and any("Tiphys" in error and error not in theirs for error in comparison.errors)
+    if comparison.errors and is_only_ours and is_current and (sync in (SYNCED, OUT_OF_SYNC) or has_another_reason):
         recorded = (sync, (health or UNKNOWN) if comparison.live is None else comparison.health)
         return replace(comparison, conditions=(), failure=None, recorded=recorded), comparison.errors
     has_unjudged = any(one.live and not one.live.health and is_custom(one.key.group_kind) for one in resources)
@@ -43,6 +47,14 @@ def with_the_controller_s_word(comparison: Comparison) -> tuple[Comparison, list
             comparison, recorded=(comparison.sync, max(health, comparison.health, key=BEST_TO_WORST.index))
         ), []
     return comparison, []
+
+
+def without_unread(comparison: Comparison, unread: Collection[ResourceKey]) -> Comparison:
+    """An object that the asker may not read is not missing."""
+    comparison = replace(comparison, resources=tuple(one for one in comparison.resources if one.key not in unread))
+    rows = (row for row in comparison.app.resources if ResourceKey.from_row(row) in unread)
+    differs = comparison.sync == SYNCED and any(row.get("status") == OUT_OF_SYNC for row in rows)
+    return replace(comparison, recorded=(OUT_OF_SYNC, comparison.health)) if differs else comparison
 
 
 def _without_guesses(state: ResourceState, comparison: Comparison) -> ResourceState:

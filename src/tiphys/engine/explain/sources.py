@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterator
 
 from tiphys.engine.explain.permissions import forbidden, is_permission_error
-from tiphys.engine.explain.phrases import at, block, lines, listed, tiphys
+from tiphys.engine.explain.phrases import at, block, kubectl, lines, tiphys
 from tiphys.engine.explain.snapshot import Snapshot
 from tiphys.model.errors import InvalidSpec, NotInRepository, RenderError, RepositoryUnavailable
 from tiphys.model.finding import ERROR, WARNING, Finding
-from tiphys.model.logins import is_ssh
+from tiphys.model.logins import SECRET_TYPE, is_ssh
 from tiphys.model.manifest import Origin
-from tiphys.model.source import short_revisions, sources_in
+from tiphys.model.objects import ResourceKey
+from tiphys.model.packed import pack
+from tiphys.model.source import repository_identity, short_revisions, sources_in
 from tiphys.model.yaml_text import to_yaml
 
 _NO_ENTRY = re.compile(r"credentials|authenticat|SSH key|HTTP 40[13]|status code: 40[13]|denied|401", re.IGNORECASE)
@@ -19,6 +21,8 @@ _NO_REPOSITORY = re.compile(
     r"|path does not exist|failed to fetch|dial tcp",
     re.IGNORECASE,
 )
+# Argo CD's words for trouble with the cluster, or with its own repository server.
+_ELSEWHERE = re.compile(r"live state|cluster cache|code = Unavailable|:8081\b|redis", re.IGNORECASE)
 _PLACE = re.compile(r"([^\s:]+\.\w+)(?::(\d+))?: ")
 _BLOCKING = ("ComparisonError", "InvalidSpecError", "UnknownError")
 
@@ -66,6 +70,8 @@ def _from_condition(snapshot: Snapshot, kind: str, message: str) -> Finding:
     app = snapshot.app
     if is_permission_error(message):
         return forbidden(snapshot, {app.key: message})
+    if _ELSEWHERE.search(message) and not _place_in(message):
+        return _not_compared(snapshot, message)
     if kind != "InvalidSpecError" and (_NO_REPOSITORY.search(message) or _NO_ENTRY.search(message)):
         return _unreachable(snapshot, message)
     place = _place_in(message)
@@ -75,8 +81,12 @@ def _from_condition(snapshot: Snapshot, kind: str, message: str) -> Finding:
         return Finding("InvalidManifest", ERROR, app.key, f"It cannot be synced: {message}", (message,), fix, place)
     if place or re.search(r"manifest|helm|kustomize|jsonnet", message, re.IGNORECASE):
         return _render_error(snapshot, message, place)
-    fix = lines("Check the installation:", tiphys("doctor"))
-    return Finding("Unhealthy", ERROR, app.key, f"The controller cannot compare it: {message}", (message,), fix)
+    return _not_compared(snapshot, message)
+
+
+def _not_compared(snapshot: Snapshot, message: str) -> Finding:
+    summary, fix = f"The controller cannot compare it: {message}", lines("Check the installation:", tiphys("doctor"))
+    return Finding("Unhealthy", ERROR, snapshot.app.key, summary, (message,), fix)
 
 
 def _render_error(snapshot: Snapshot, message: str, place: Origin | None) -> Finding:
@@ -88,19 +98,20 @@ def _render_error(snapshot: Snapshot, message: str, place: Origin | None) -> Fin
 
 def _unreachable(snapshot: Snapshot, message: str) -> Finding:
     app, sources = snapshot.app, sources_in(snapshot.app.section("spec"))
-    source = next((one for one in sources if str(one.get("repoURL")) in message), sources[0] if sources else {})
+    position = max(range(len(sources)), key=lambda at: _likeness(sources[at], message), default=0)
+    source, chosen = sources[position] if sources else {}, [f"--source-position={position + 1}"] * (len(sources) > 1)
     url, revision = str(source.get("repoURL")), source.get("targetRevision") or "HEAD"
     plain = message.replace(url, "")
     evidence = (message, f"The source is {url}, revision {revision}, {_content(source)}.")
     if re.search(r"no such folder|path does not exist", plain):
-        paths = listed(one.get("path") for one in sources if one.get("path") and str(one["path"]) in message)
-        summary = f"The path {paths or source.get('path')} does not exist at the revision {revision}."
+        summary = f"The path {source.get('path')} does not exist at the revision {revision}."
         fix = lines(
-            "Restore the folder, or point the app at its new path:", tiphys("app", "set", app.name, "--path=PATH")
+            "Restore the folder, or point the app at its new path:",
+            tiphys("app", "set", app.name, "--path=PATH", *chosen),
         )
     elif re.search(r"has no |unable to resolve", plain) and "credentials" not in plain:
         summary = f"The revision or chart that the app asks for does not exist: {message}"
-        fix = lines("Push it, or name one that exists:", tiphys("app", "set", app.name, "--revision=REVISION"))
+        fix = lines("Push it, or name one that exists:", tiphys("app", "set", app.name, "--revision=REVISION", *chosen))
     elif "host key" in plain.lower():
         summary = f"The SSH host key of {url} is not trusted."
         fix = lines(
@@ -109,7 +120,7 @@ def _unreachable(snapshot: Snapshot, message: str) -> Finding:
         )
     elif _NO_ENTRY.search(plain):
         summary = f"The credentials for {url} are missing or refused."
-        fix = lines("Put working credentials in its repository Secret:", _secret(url, app.key.namespace, source))
+        fix = _new_login(message, url, app.key.namespace, source)
     else:
         summary = f"The repository {url} cannot be read."
         fix = lines("Check the address, and that its server is up. It is tried again by itself:", tiphys("doctor"))
@@ -120,16 +131,28 @@ def _content(source: dict[str, object]) -> str:
     return f"chart {source['chart']}" if source.get("chart") else f"path {source.get('path') or '.'}"
 
 
-def _secret(url: str, namespace: str, source: dict[str, object]) -> str:
+def _likeness(source: dict[str, object], message: str) -> int:
+    marks = (f"{source.get('targetRevision')}'", f"{source.get('path')}: ", str(source.get("repoURL")))
+    return sum(mark in message for mark in marks)
+
+
+def _new_login(message: str, url: str, namespace: str, source: dict[str, object]) -> str:
     login = {"sshPrivateKey": "KEY"} if is_ssh(url) else {"username": "USER", "password": "TOKEN"}
-    labels = {"argocd.argoproj.io/secret-type": "repository"}
+    if refused := re.search(r"in the Secret ([a-z0-9.-]*[a-z0-9])", message):
+        patch = kubectl(
+            "patch", ResourceKey("", "Secret", namespace, refused[1]), "-p", pack({"stringData": login}).decode()
+        )
+        return lines("Put working credentials in that Secret:", patch)
+    plain = re.sub(r"(?<=://)[^/]*@", "", url) if url.startswith("http") else url
+    name = re.sub(r"[^a-z0-9]+", "-", f"repo-{repository_identity(plain)}")[:200].strip("-")
     secret = {
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": {"name": "repository-login", "namespace": namespace, "labels": labels},
-        "stringData": {"url": url, "type": "helm" if source.get("chart") else "git", **login},
+        "metadata": {"name": name, "namespace": namespace, "labels": {SECRET_TYPE: "repository"}},
+        "stringData": {"url": plain, "type": "helm" if source.get("chart") else "git", **login},
     }
-    return block(to_yaml(secret))
+    first = "Take the login out of repoURL, and put" if plain != url else "Put"
+    return lines(f"{first} working credentials in its repository Secret, or in a new one:", block(to_yaml(secret)))
 
 
 def _place_in(message: str) -> Origin | None:

@@ -11,7 +11,7 @@ from tiphys.kube.errors import ApiError, NotFound
 from tiphys.model.application import SKIP_RECONCILE, Application
 from tiphys.model.logins import CERTIFICATES_NAME, KNOWN_HOSTS_NAME, SECRET_TYPE, Logins, StoredRepository
 from tiphys.model.objects import Json, dig
-from tiphys.model.settings import SETTINGS_NAME, Settings
+from tiphys.model.settings import RBAC_NAME, SETTINGS_NAME, Settings
 from tiphys.service.doctor.check import NOT_CHECKED, Check
 from tiphys.service.session import Session
 
@@ -81,7 +81,7 @@ async def list_unless_forbidden(session: Session, served: Served, namespace: str
 
 async def _config_maps(session: Session) -> dict[str, Json] | None:
     found: dict[str, Json] = {}
-    for name in (SETTINGS_NAME, KNOWN_HOSTS_NAME, CERTIFICATES_NAME):
+    for name in (SETTINGS_NAME, RBAC_NAME, KNOWN_HOSTS_NAME, CERTIFICATES_NAME):
         selector = f"metadata.name={name}"
         listed = await list_unless_forbidden(session, CONFIG_MAPS, session.namespace, fieldSelector=selector)
         if listed is None:

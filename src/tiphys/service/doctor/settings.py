@@ -1,18 +1,22 @@
 """argocd-cm, and the scripts in it and in the apps."""
 
 import contextlib
-from collections.abc import Iterable
+import csv
+from collections.abc import Iterable, Iterator, Mapping
 
 from tiphys.model import limits
-from tiphys.model.errors import InvalidSpec
+from tiphys.model.documents import read_value
+from tiphys.model.errors import InvalidSpec, RenderError
 from tiphys.model.ignore_rule import IgnoreRule
-from tiphys.model.settings import SETTINGS_NAME, HealthScript
+from tiphys.model.objects import Json
+from tiphys.model.settings import RBAC_NAME, SETTINGS_NAME, HealthScript
 from tiphys.scripts.pool import ScriptError, Scripts
 from tiphys.service.doctor.check import OK, PROBLEM, WARNING, Check, apps_named
 from tiphys.service.doctor.inventory import Inventory
 
 # In front of a Lua script, this has it compiled and not run, with its line numbers kept.
 _ONLY_COMPILE = "do return end "
+_POLICY_LINES = (("p", 6), ("g", 3))
 
 
 async def check_settings(inventory: Inventory, scripts: Scripts) -> list[Check]:
@@ -27,6 +31,7 @@ async def check_settings(inventory: Inventory, scripts: Scripts) -> list[Check]:
         *(Check("settings", PROBLEM, error, ("no app syncs until it parses",)) for error in settings.errors),
         *(Check("settings", PROBLEM, warning, ("the default is used",)) for warning in settings.warnings),
         *(Check("settings", PROBLEM, f"{SETTINGS_NAME}: {fault}") for fault in faults),
+        *(Check("settings", PROBLEM, fault) for fault in _sign_in_faults(inventory.config_maps)),
     ]
     return problems or [Check("settings", OK, f"{SETTINGS_NAME} parses")]
 
@@ -42,6 +47,20 @@ async def check_expressions_of_apps(inventory: Inventory, scripts: Scripts) -> l
         for rule, names in users.items()
         for fault in await _jq_faults(scripts, [rule])
     ]
+
+
+def _sign_in_faults(config_maps: Mapping[str, Json]) -> Iterator[str]:
+    for key in ("oidc.config", "dex.config"):
+        try:
+            read_value(config_maps[SETTINGS_NAME].get(key, ""), f"{SETTINGS_NAME}: {key}")
+        except RenderError as error:
+            yield str(error)
+    policies = {key: text for key, text in config_maps.get(RBAC_NAME, {}).items() if key.endswith(".csv")}
+    for key, text in policies.items():
+        for number, line in enumerate(text.splitlines(), 1):
+            fields = [field.strip() for field in next(csv.reader([line], skipinitialspace=True), [])]
+            if line.strip() and not line.lstrip().startswith("#") and (fields[0], len(fields)) not in _POLICY_LINES:
+                yield f"{RBAC_NAME}: {key}:{number}: a line is `p` and five fields, or `g` and two"
 
 
 async def _lua_faults(scripts: Scripts, health_scripts: Iterable[HealthScript]) -> list[str]:

@@ -1,0 +1,97 @@
+"""tiphys app delete | confirm-deletion"""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tiphys.cli.command import command
+from tiphys.cli.connection import app_argument, apps_argument, choose_apps, connected, selector_option, timeout_option
+from tiphys.cli.text import confirm, print_table, printable
+from tiphys.model.errors import TiphysError
+
+if TYPE_CHECKING:
+    from tiphys.service.deleting import Fate
+    from tiphys.service.session import Session
+
+_yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+
+
+@command()
+@apps_argument
+@selector_option
+@click.option("--cascade/--no-cascade", default=True, help="Delete the app's resources too.  [default: cascade]")
+@click.option(
+    "--propagation-policy",
+    "-p",
+    type=click.Choice(["foreground", "background"]),
+    default="foreground",
+    show_default=True,
+)
+@_yes_option
+@click.option("--wait", is_flag=True, help="Return only when the app is gone.")
+@timeout_option
+@connected
+async def delete(
+    session: Session, names: tuple[str, ...], selector: str, cascade: bool, yes: bool, **flags: Any
+) -> None:
+    """Delete applications, and by default their resources. It first shows what goes and what stays."""
+    from tiphys.cli.waiting import wait_until_gone
+    from tiphys.service.apps import delete_app
+    from tiphys.service.deleting import DeletionPreview
+
+    apps, preview = await choose_apps(session, names, selector), await DeletionPreview.read(session)
+    for app in apps:
+        _print_fates(await preview.of(app, cascade=cascade, beside=tuple(other.name for other in apps)))
+    if not yes and not sys.stdin.isatty() and any(map(preview.needs_confirmation, apps)):
+        raise TiphysError("nothing was deleted: there is no terminal to ask on, so add --yes")
+    for app in apps:
+        if not yes and sys.stdin.isatty() and not confirm(f"Delete '{app.name}'{' and its resources' * cascade}?"):
+            click.echo(f"application '{app.name}' was kept")
+            continue
+        await delete_app(session, app.name, cascade=cascade, background=flags["propagation_policy"] == "background")
+        if flags["wait"]:
+            await wait_until_gone(session, app, flags["timeout"])
+        lingers = not flags["wait"] and await session.applications.find(app.name)
+        click.echo(
+            f"application '{app.name}' deleted" + ("; it stays until a controller has cleaned up" if lingers else "")
+        )
+
+
+@command("confirm-deletion")
+@app_argument
+@_yes_option
+@connected
+async def confirm_deletion(session: Session, name: str, yes: bool) -> None:
+    """Approve the prunes and deletions that are waiting now, and no later ones. On a terminal it asks first."""
+    from tiphys.service.apps import get_app
+    from tiphys.service.deleting import approve_deletions, awaiting_approval
+
+    app = await get_app(session, name)
+    if not (waiting := await awaiting_approval(session, app)):
+        click.echo(f"nothing of '{app.name}' waits for approval")
+        return
+    click.echo("".join(f"  {printable(key)}\n" for key in waiting), nl=False)
+    if yes or not sys.stdin.isatty() or confirm(f"Delete these {len(waiting)}?"):
+        await approve_deletions(session, app)
+        click.echo(f"application '{app.name}': their deletion is approved")
+
+
+def _print_fates(top: Fate) -> None:
+    print_table(("RESOURCE", "NAMESPACE", "WILL BE", "NOTE"), _rows(top, "", ""))
+    counts = Counter(fate.outcome for fate in top.walk())
+    click.echo(", ".join(f"{count} {outcome}" for outcome, count in counts.items()) + "\n")
+
+
+def _rows(fate: Fate, branch: str, indent: str) -> Iterator[tuple[str, ...]]:
+    yield f"{branch}{fate.key.kind}/{fate.key.name}", fate.key.namespace, fate.outcome, fate.note
+    for child in fate.children:
+        is_last = child is fate.children[-1]
+        yield from _rows(child, indent + ("└─" if is_last else "├─"), indent + ("  " if is_last else "│ "))
+
+
+COMMANDS = (delete, confirm_deletion)

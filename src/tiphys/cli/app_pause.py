@@ -1,0 +1,42 @@
+"""tiphys app pause | resume"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from tiphys.cli.command import command, duration
+from tiphys.cli.connection import app_argument, connected
+from tiphys.cli.text import printable
+
+if TYPE_CHECKING:
+    from tiphys.service.session import Session
+
+
+@command()
+@app_argument
+@click.option("--for", "length", default="30m", callback=duration, show_default=True, help="It then ends by itself.")
+@click.option("--reason", default="", help="For whoever looks at the app meanwhile.")
+@connected
+async def pause(session: Session, name: str, length: str, reason: str) -> None:
+    """Stop automated sync and self-heal for a while. A parent app cannot undo it."""
+    from tiphys.model.times import parse_duration
+    from tiphys.service.pausing import pause_app
+
+    click.echo(printable(f"application '{name}' is {await pause_app(session, name, parse_duration(length), reason)}"))
+
+
+@command()
+@app_argument
+@connected
+async def resume(session: Session, name: str) -> None:
+    """End a pause now. Self-heal then undoes any edit that is not in Git."""
+    from tiphys.service.apps import get_app
+    from tiphys.service.pausing import resume_app
+
+    app = await get_app(session, name)
+    click.echo(f"application '{app.name}' {'resumed' if await resume_app(session, app) else 'was not paused'}")
+
+
+COMMANDS = (pause, resume)

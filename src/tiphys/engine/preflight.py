@@ -1,0 +1,142 @@
+"""Which writes of a sync can be checked now, and which refusals are final.
+
+A refusal that another object of the same sync might mend is not: that write is checked again, and then simply tried.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tiphys.engine.comparison import Comparison, Live
+from tiphys.engine.explain.phrases import resource_flag
+from tiphys.engine.grants import RBAC, subject_of
+from tiphys.engine.plan import Plan, Role, Task, reason_to_keep
+from tiphys.engine.progress import REFUSED, Progress, Result
+from tiphys.model.objects import CRD, NAMESPACE, POD_SPECS, Json, dig, maps_at
+
+_ADMISSION = "admissionregistration.k8s.io"
+_RUNNING_KINDS = ("Job", "Pod", "Workflow")
+_ABSENT = re.compile(r"not found|no \w+ with name|does not exist|doesn't exist|no such", re.IGNORECASE)
+_USER = re.compile(r'[Uu]ser "([^"]+)" (?:cannot|\(groups)')
+_DENIED = re.compile(r"denied (?:the )?request| is forbidden: ")
+_STATE_DEPENDENT = re.compile(r"immutable|Forbidden: |may not (?:be )?change|cannot change|can ?not be less")
+
+
+def pending_writes(plan: Plan, progress: Progress) -> list[Task]:
+    """A SyncFail hook is left out: a sync that works never creates it."""
+    return [
+        task
+        for stage in plan.stages
+        for task in stage.tasks
+        if task.needs_write and not progress.of(task) and not (task.role is Role.PRUNE and reason_to_keep(task, plan))
+    ]
+
+
+def can_be_checked(task: Task, pending: Sequence[Task], comparison: Comparison) -> bool:
+    live = comparison.live or {}
+    found = live.get(task.key)
+    if task.kind in comparison.unserved or (found and found.deleting_since):
+        return False
+    return all(
+        key in live and not (key.group_kind == CRD and any(other.key == key for other in pending)) for key in task.needs
+    )
+
+
+def may_be_mended(task: Task, said: str, plan: Plan, pending: Sequence[Task], live: Live) -> bool:
+    """By what this sync has yet to write, up to the end of the task's own wave."""
+    before, beside = _others(task, plan, pending)
+    others = before + beside
+    runs = [other for other in before if other.key.kind in _RUNNING_KINDS and other.role is not Role.PRUNE]
+    has_a_hand = any(map(_can_use_the_api, runs))
+    if any(other.key.group_kind == CRD and other.key in task.needs and other.needs_write for other in plan.tasks):
+        return True  # the server takes a moment to learn a new schema
+    if user := _USER.search(said):
+        return has_a_hand or any(_may_grant(other, user[1], live) for other in others)
+    if "failed calling webhook" in said or "conversion webhook" in said:
+        serves_it = any(_is_behind_webhook(other, said) for other in plan.tasks)
+        return has_a_hand or (serves_it and bool(others or plan.stages[0].tasks[0].wave != task.wave))
+    if _ABSENT.search(said) and (runs or any(_mentions(said, other.key.name) for other in others)):
+        return True
+    if _DENIED.search(said):
+        return has_a_hand or any(_may_persuade(other, task, said) for other in others)
+    if "already allocated" in said:
+        return has_a_hand or any(other.key.kind == "Service" and other.key in live for other in others)
+    return has_a_hand and _STATE_DEPENDENT.search(said) is not None
+
+
+def with_what_is_in_the_way(result: Result, comparison: Comparison) -> Result:
+    """Prunes come last, so an old object can hold a node port or a host that its successor needs."""
+    refused = (one.target for one in comparison.resources if one.key == result.key)
+    if result.status != REFUSED or not (target := next(refused, None)):
+        return result
+    for old in (state.live for state in comparison.resources if state.is_stray and state.live):
+        is_named = _mentions(result.message, f"{old.key.namespace}/{old.key.name}") and old.key.kind == target.key.kind
+        if is_named or ("already allocated" in result.message and _allocated(old.body) & _allocated(target.body)):
+            prune = f"tiphys app sync {comparison.app.name} --prune {resource_flag(old.key)}"
+            return replace(result, message=f"{result.message}; {old.key} has left Git and is in the way: {prune}")
+    return result
+
+
+def _others(task: Task, plan: Plan, pending: Sequence[Task]) -> tuple[list[Task], list[Task]]:
+    waiting, before = {other.id for other in pending} - {task.id}, list[Task]()
+    for stage in plan.stages:
+        found = [other for other in stage.tasks if other.id in waiting]
+        if any(other is task for other in stage.tasks):
+            return before, found
+        before += found
+    return before, []
+
+
+def _can_use_the_api(run: Task) -> bool:
+    """Such a Job may delete what is immutable, or grant a right. One with the default account can do neither."""
+    body = run.target.body if run.target else {}
+    account = next(filter(None, (dig(body, *path, "serviceAccountName") for path in POD_SPECS)), "default")
+    return account != "default" or run.key.kind == "Workflow" or "kubectl" in str(body.get("spec"))
+
+
+def _may_grant(other: Task, user: str, live: Live) -> bool:
+    if other.key.group != RBAC or not other.target:
+        return False
+    body, name = other.target.body, subject_of(user)["name"]
+    if other.key.kind.endswith("Binding"):
+        return any(one.get("kind") == "Group" or one.get("name") in (user, name) for one in maps_at(body, "subjects"))
+    return other.key in live or "aggregate" in str(dig(body, "metadata", "labels"))
+
+
+def _is_behind_webhook(other: Task, said: str) -> bool:
+    if other.key.kind == "Service":
+        return f"//{other.key.name}.{other.key.namespace}.svc" in said
+    hooks = maps_at(other.target.body, "webhooks") if other.target and other.key.group == _ADMISSION else []
+    return any(f'"{hook.get("name")}"' in said for hook in hooks)
+
+
+def _may_persuade(other: Task, task: Task, said: str) -> bool:
+    if other.role is Role.PRUNE:
+        return False
+    is_policy = other.key.group == _ADMISSION or re.search(r"Policy|Exception|Constraint", other.key.kind)
+    is_for_its_namespace = (
+        other.key.name == task.key.namespace
+        if other.key.group_kind == NAMESPACE
+        else other.key.kind in ("ResourceQuota", "LimitRange") and other.key.namespace == task.key.namespace
+    )
+    is_named = (
+        other.key.name != task.key.name and _mentions(said, other.key.name) and _is_distinctive(other.key.name, said)
+    )
+    return bool((is_policy and other.key.kind != "NetworkPolicy") or is_for_its_namespace or is_named)
+
+
+def _is_distinctive(name: str, said: str) -> bool:
+    """An object named `a` is not meant by every article."""
+    return len(name) > 2 or any(f"{mark}{name}" in said for mark in "\"'/")
+
+
+def _mentions(said: str, name: str) -> bool:
+    return re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", said) is not None
+
+
+def _allocated(service: Json) -> set[object]:
+    def claims() -> Iterator[object]:
+        yield from (port.get("nodePort") for port in maps_at(service, "spec", "ports"))
+        yield dig(service, "spec", "clusterIP")
+
+    return {str(claim) for claim in claims() if claim and claim != "None"}

@@ -1,0 +1,41 @@
+"""The prunes of a plan that must not simply go ahead."""
+
+from dataclasses import replace
+
+from tiphys.engine.comparison import Comparison
+from tiphys.engine.family import Family
+from tiphys.engine.holds import review_holds
+from tiphys.engine.plan import Plan
+from tiphys.model.application import Application
+from tiphys.model.operation import Operation
+from tiphys.model.safeguards import Safeguards
+
+HELD = "held for approval"
+
+
+def with_heirs(plan: Plan, comparison: Comparison, family: Family, switches: Safeguards) -> Plan:
+    strays = (state.key for state in comparison.resources if state.is_stray and switches.hand_over)
+    return replace(plan, heirs={key: heir for key in strays if (heir := family.heir_of(key, (comparison.app.name,)))})
+
+
+def with_holds(
+    plan: Plan, comparison: Comparison, app: Application, family: Family, switches: Safeguards, now: float
+) -> Plan:
+    """For an automated sync. A hold also stands in for Prune=confirm, which would keep the whole sync waiting."""
+    holds = review_holds(comparison, app, family, switches, now)
+    reason = f"{HELD}; run `tiphys app confirm-deletion {app.name}`"
+    held = {state.key: reason for state in comparison.resources if state.is_stray and holds.waits(state.live, app)}
+    is_covered = switches.hold_prunes and bool(app.spec.automated and app.spec.automated.prune)
+    return replace(plan, spared={**plan.spared, **held}, deletion_approved=plan.deletion_approved or is_covered)
+
+
+def without_undoing_a_revert(plan: Plan, operation: Operation, latest: Comparison) -> Plan:
+    """A sync of the tracked branch that has been waiting must not delete what the branch has got back since."""
+    tracked = (source.revision for source in latest.app.spec.sources.items)
+    is_chosen = operation.sources or any(
+        asked not in ("", own) for asked, own in zip(operation.revisions, tracked, strict=False)
+    )
+    if not latest.desired or (is_chosen and not operation.automated):
+        return plan
+    back = {target.key: "not pruned: a newer commit declares it again" for target in latest.desired.resources}
+    return replace(plan, spared={**plan.spared, **back})

@@ -1,0 +1,88 @@
+"""An object that another app declares keeps its UID."""
+
+import pytest
+
+from support.manifests import CASCADE, automated, claim, config
+from support.waiting import eventually
+
+PRUNING = automated(prune=True)
+
+
+def owner(case, kind, name):
+    return case.live(kind, name, "metadata.annotations")["argocd.argoproj.io/tracking-id"].partition(":")[0]
+
+
+@pytest.mark.parametrize("taker", ["automated", "manual", "another address"])
+def test_an_object_moves_between_apps_in_one_commit(case, taker):
+    case.repo.commit({"one/all.yaml": [config("a"), config("moving"), claim("data")], "two/all.yaml": config("b")})
+    source = {"repoURL": case.repo.url + "/" * (taker == "another address")}
+    one = case.create("-one", path="one", syncPolicy=PRUNING)
+    two = case.create("-two", path="two", source=source, syncPolicy={} if taker == "manual" else PRUNING)
+    one.reaches()
+    two.reaches(None, None, case.repo.git("rev-parse", "HEAD"))
+    before = case.live("ConfigMap", "moving"), case.live("PersistentVolumeClaim", "data")
+    revision = case.repo.commit(
+        {"one/all.yaml": config("a"), "two/all.yaml": [config("b"), config("moving"), claim("data")]}
+    )
+    one.refresh()
+    one.reaches(revision=revision)
+    assert (case.live("ConfigMap", "moving"), case.live("PersistentVolumeClaim", "data")) == before
+    assert owner(case, "ConfigMap", "moving") == owner(case, "PersistentVolumeClaim", "data") == two.name
+
+
+def test_a_renamed_child_app_keeps_all_that_it_deployed(case):
+    def child(suffix):
+        return case.application(suffix, path="child", syncPolicy=PRUNING, finalizers=[CASCADE])
+
+    case.repo.commit({"child/all.yaml": [claim("data"), *(config(f"c{number}") for number in range(12))]})
+    root = case.deploy(child("-old"), syncPolicy=PRUNING)
+    case.app("-old").reaches()
+    before = case.live("ConfigMap", "c0"), case.live("PersistentVolumeClaim", "data")
+    case.commit(child("-new"))
+    root.refresh()
+    case.app("-old").goes()
+    case.app("-new").reaches()
+    assert (case.live("ConfigMap", "c0"), case.live("PersistentVolumeClaim", "data")) == before
+
+
+def test_an_object_moves_to_a_child_app_that_the_same_commit_adds(case):
+    def child(name):
+        return case.application(f"-{name}", path=name, syncPolicy=PRUNING)
+
+    case.repo.commit({"one/all.yaml": [config("a"), config("moving")]})
+    case.deploy(child("one"), syncPolicy=PRUNING)
+    case.app("-one").reaches()
+    before = case.live("ConfigMap", "moving")
+    files = {
+        "one/all.yaml": config("a"),
+        "two/all.yaml": config("moving"),
+        "app/all.yaml": [child("one"), child("two")],
+    }
+    revision = case.repo.commit(files)
+    case.app("-one").refresh()
+    case.app("-one").reaches(revision=revision)
+    assert case.live("ConfigMap", "moving") == before
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_deleting_one_of_two_apps_that_share_an_object(case, is_on):
+    case.repo.commit({"two/all.yaml": config("shared")})
+    one = case.deploy(config("shared"), config("own"), finalizers=[CASCADE])
+    one.annotate("tiphys.io/hand-over", str(is_on))
+    two = case.create("-two", path="two")
+    two.reaches("OutOfSync")
+    before = case.live("ConfigMap", "shared")
+    shown = case.tiphys("app", "delete", one.name, "--yes", "--wait").stdout
+    assert ("handed over" in shown, case.live("ConfigMap", "own")) == (is_on, None)
+    assert case.live("ConfigMap", "shared") == (before if is_on else None)
+    two.reaches("Synced" if is_on else "OutOfSync", None)
+
+
+def test_what_both_apps_drop_is_pruned_and_a_broken_app_does_not_block_that(case):
+    files = {f"{name}/all.yaml": [config(name), config("shared")] for name in ("app", "two")}
+    case.repo.commit(files | {"bad/all.yaml": "kind: ["})
+    apps = [case.create(f"-{name}", path=name, syncPolicy=PRUNING) for name in ("app", "two", "bad")]
+    eventually(lambda: case.names("ConfigMap") == {"app", "two", "shared"}, "both have synced")
+    case.repo.commit({f"{name}/all.yaml": config(name) for name in ("app", "two")})
+    apps[0].refresh()
+    case.has("ConfigMap", "app", "two")
