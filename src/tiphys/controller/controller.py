@@ -55,14 +55,15 @@ class Controller:
         self._poller = Poller(self._remotes, lambda: self.installation.settings, self._on_polled)
         self._discovery = Discovery(client)
         self._cache = ClusterCache(client, self._discovery, self._tasks, self._wake_if_known)
-        self._world = World(client, self._discovery, self._cache, self._remotes, health_scripts)
+        self.world = World(client, self._discovery, self._cache, self._remotes, health_scripts)
         self._headlines = Headlines(self._wake_if_known)
         self._neighbours = Neighbours(self.installation, self._remotes, self._wake_if_known, self._relist)
+        self.events = Events(client)
         self._around = Surroundings(
-            self._world,
+            self.world,
             self._cache,
             self.installation,
-            Events(client),
+            self.events,
             self._headlines,
             self._neighbours,
             asyncio.Event(),
@@ -93,7 +94,7 @@ class Controller:
 
     async def _run(self) -> None:
         async with self._tasks:
-            for service in (self._scheduler, self.installation, self._poller, self._around.events, self._definitions):
+            for service in (self._scheduler, self.installation, self._poller, self.events, self._definitions):
                 self._tasks.create_task(service.run())
             self._tasks.create_task(self.permits.run())
             self._tasks.create_task(self._headlines.run())
@@ -134,7 +135,7 @@ class Controller:
         if app and app.annotations.get(SKIP_RECONCILE) != "true":
             status = status_of(app, Comparison(app).with_error("ComparisonError", reason), (), time.time())
             with contextlib.suppress(Overtaken, ApiError):
-                await Record(app, self.installation, self._around.events).save(status)
+                await Record(app, self.installation, self.events).save(status)
 
     async def _used_resources(self) -> Places:
         with contextlib.suppress(ApiError):
@@ -157,7 +158,7 @@ class Controller:
         if reconciler := self._reconcilers.get(app.name):
             await reconciler.release_hooks(app)
             del self._reconcilers[app.name]
-            self._around.events.emit(app, "ResourceDeleted", "The application was deleted")
+            self.events.emit(app, "ResourceDeleted", "The application was deleted")
         del self._deleted[app.name]
         self._cache.forget(app.name)
         self._headlines.forget(app.name)

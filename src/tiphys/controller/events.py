@@ -1,4 +1,4 @@
-"""Kubernetes Events about Applications. They are sent one by one in the background, and never delay a sync."""
+"""Kubernetes Events, mostly about Applications. They are sent one by one in the background, and never delay a sync."""
 
 import asyncio
 import contextlib
@@ -28,18 +28,19 @@ class Events:
         self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MOST_WAITING)
 
     def emit(self, app: Application, reason: str, message: str, *, warning: bool = False) -> None:
-        message = shorten(mask_text(message), 1000)
-        log.log(logging.WARNING if warning else logging.INFO, "%s: %s", app.name, message)
-        namespace, moment = app.key.namespace, format_time(time.time())
-        about = {
-            "apiVersion": API_VERSION,
-            "kind": "Application",
-            "namespace": namespace,
-            "name": app.name,
-            "uid": app.uid,
+        about = {"apiVersion": API_VERSION, "kind": "Application", "metadata": app.body["metadata"]}
+        self.emit_about(about, reason, message, warning=warning)
+
+    def emit_about(self, body: Json, reason: str, message: str, *, warning: bool = False, user: str = "") -> None:
+        message, metadata = shorten(mask_text(message), 1000), body["metadata"]
+        name, namespace, moment = metadata["name"], metadata["namespace"], format_time(time.time())
+        log.log(logging.WARNING if warning else logging.INFO, "%s: %s", name, message)
+        about = {field: body[field] for field in ("apiVersion", "kind")} | {
+            field: metadata.get(field, "") for field in ("namespace", "name", "uid")
         }
         event = {
-            "metadata": {"name": f"{app.name[:230].rstrip('.-')}.{time.time_ns():x}", "namespace": namespace},
+            "metadata": {"name": f"{name[:230].rstrip('.-')}.{time.time_ns():x}", "namespace": namespace}
+            | ({"annotations": {"user": user}} if user else {}),
             "involvedObject": about,
             "source": {"component": "tiphys"},
             "type": "Warning" if warning else "Normal",

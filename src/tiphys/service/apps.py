@@ -11,12 +11,18 @@ from tiphys.model.errors import TiphysError
 from tiphys.model.masking import MASK
 from tiphys.model.objects import Json, dig
 from tiphys.model.source import sources_in
+from tiphys.service.errors import NoSuchThing, PermissionDenied, WrongState
 from tiphys.service.session import Session
 
 _ATTEMPTS = 10
 
 
 async def list_apps(session: Session, selector: str = "") -> list[Application]:
+    return [app for app in await every_app(session, selector) if session.may_on(app, "get")]
+
+
+async def every_app(session: Session, selector: str = "") -> list[Application]:
+    """Whoever asks: for working something out, not for showing."""
     try:
         items = await session.client.items(session.applications.path(), {"labelSelector": selector} if selector else {})
     except NotFound:
@@ -24,30 +30,56 @@ async def list_apps(session: Session, selector: str = "") -> list[Application]:
     return sorted(map(application_from, items), key=lambda app: app.name)
 
 
+async def find_app(session: Session, name: str) -> Application | None:
+    """None too for one that the caller may not see."""
+    app = await session.applications.find(name) if name.strip(".") and "/" not in name else None
+    return app if app and session.may_on(app, "get") else None
+
+
 async def get_app(session: Session, name: str) -> Application:
     """`name` may be `NAMESPACE/NAME`, as the argocd client prints it."""
     name = name.removeprefix(f"{session.namespace}/")
-    if name and "/" not in name and (app := await session.applications.find(name)):
+    if app := await find_app(session, name):
         return app
+    if not session.may("applications", "get", f"*/{name}"):
+        raise PermissionDenied("permission denied")
     similar = difflib.get_close_matches(name, [other.name for other in await list_apps(session)], 3)
     hint = f"; did you mean {' or '.join(similar)}?" if similar else ""
-    raise TiphysError(f"the application {name!r} was not found in the namespace {session.namespace}{hint}")
+    raise NoSuchThing(f"the application {name!r} was not found in the namespace {session.namespace}{hint}")
 
 
-async def edit_app(session: Session, name: str, decide: Callable[[Application], Edits]) -> Application:
-    """`decide` is asked again whenever someone else has written in between."""
+async def edit_app(
+    session: Session, name: str, decide: Callable[[Application], Edits], right: str = "update", deed: str = ""
+) -> Application:
+    """`decide` is asked again whenever someone else has written in between. `deed` is for the audit Event."""
     for _ in range(_ATTEMPTS):
         app = await get_app(session, name)
+        session.require_on(app, right)
+        edits = decide(app)
+        _require_in_new_project(session, app, edits)
         try:
-            return await session.applications.edit(app, decide(app))
+            edited = await session.applications.edit(app, edits)
         except Conflict:
             continue
-    raise TiphysError(f"the application {name} keeps changing; try again")
+        if edited is not app and right != "get":
+            session.audit(edited.body, "ResourceUpdated", deed or "updated the application")
+        return edited
+    raise WrongState(f"the application {name} keeps changing; try again")
+
+
+def _require_in_new_project(session: Session, app: Application, edits: Edits) -> None:
+    """To move an app is to create it in another project."""
+    spec = edits.get(("spec",), app.section("spec"))
+    moved = Application(app.body | {"spec": {"project": edits.get(("spec", "project"), dig(spec, "project"))}})
+    if moved.project != app.project:
+        session.require_on(moved, "create")
+        session.require_on(moved, "update")
 
 
 async def create_app(session: Session, body: Json, *, upsert: bool = False) -> str:
     """Gives `created`, `updated` or `unchanged`."""
     name = body["metadata"]["name"]
+    session.require_on(Application(body), "create")
     if any(
         f"{MASK}@" in str(source.get(field)) for source in sources_in(body["spec"]) for field in ("repoURL", "helm")
     ):
@@ -55,11 +87,16 @@ async def create_app(session: Session, body: Json, *, upsert: bool = False) -> s
     existing = await session.applications.find(name)
     if not existing:
         try:
-            await session.client.request("POST", session.applications.path(), body, query={"fieldManager": MANAGER})
+            reply = await session.client.request(
+                "POST", session.applications.path(), body, query={"fieldManager": MANAGER}
+            )
         except NotFound as error:
             await list_apps(session)  # says so, if it is the CRD that is missing
             raise TiphysError(f"cannot create {name}: {error}") from None
+        session.audit(reply.body, "ResourceCreated", "created the application")
         return "created"
+    if not session.may_on(existing, "get"):
+        raise PermissionDenied("permission denied")
 
     def differences(app: Application) -> Edits:
         wanted: Edits = {("spec",): body["spec"]}
@@ -87,7 +124,8 @@ async def delete_app(session: Session, name: str, *, cascade: bool, background: 
         chosen = [BACKGROUND_FINALIZER if background else CASCADE_FINALIZER] if cascade else []
         return {("metadata", "finalizers"): others + chosen or None}
 
-    app = await edit_app(session, name, with_finalizer)
+    app = await edit_app(session, name, with_finalizer, "delete", "set the finalizers for a deletion")
     if not app.deleting_since:
         await session.client.request("DELETE", session.applications.path(app.name), {"preconditions": {"uid": app.uid}})
+        session.audit(app.body, "ResourceDeleted", "deleted the application")
     return app

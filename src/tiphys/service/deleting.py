@@ -116,4 +116,4 @@ async def approve_deletions(session: Session, seen: Application) -> None:
         moment += format_time(moment) == app.annotations.get(DELETION_APPROVED)
         return {("metadata", "annotations", DELETION_APPROVED): format_time(moment)}
 
-    await edit_app(session, seen.name, approval)
+    await edit_app(session, seen.name, approval, deed="approved the deletions that were waiting")

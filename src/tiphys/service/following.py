@@ -68,7 +68,7 @@ async def refresh_app(session: Session, name: str, *, hard: bool = False, second
     """Have the controller compare the app with Git now, and give the result."""
     seconds = seconds or _REFRESH_SECONDS
     asked = await edit_app(
-        session, name, lambda _: {("metadata", "annotations", REFRESH): "hard" if hard else "normal"}
+        session, name, lambda _: {("metadata", "annotations", REFRESH): "hard" if hard else "normal"}, "get"
     )
     try:
         async with asyncio.timeout(seconds), follow_app(session, asked.name) as next_version:

@@ -40,6 +40,9 @@ async def read_installation(session: Session, health_scripts: tuple[HealthScript
     )
     await session.discovery.refresh(after=0)
     reads = DirectReads(client, session.discovery, settings, {})
+    if session.controller:  # its workers and limits are shared; which remotes it polls is its own affair
+        world = replace(session.controller.world, live_state=reads, remotes=Remotes(cache_folder()))
+        return Installed(world, settings, projects, logins)
     return Installed(
         World(client, session.discovery, reads, Remotes(cache_folder()), health_scripts), settings, projects, logins
     )

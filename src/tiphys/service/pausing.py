@@ -23,11 +23,18 @@ async def pause_app(session: Session, name: str, seconds: float, reason: str) ->
     now = time.time()
     text = reason.encode(errors="replace").decode()
     pause = Pause(await session.username(), text, int(now), math.ceil(now + seconds))
-    await edit_app(session, name, lambda _: {("metadata", "annotations", PAUSE): pause.to_annotation()})
+    await edit_app(
+        session,
+        name,
+        lambda _: {("metadata", "annotations", PAUSE): pause.to_annotation()},
+        deed=f"had its automation {pause}",
+    )
     return pause
 
 
 async def resume_app(session: Session, app: Application) -> bool:
     """Whether it was paused."""
-    await edit_app(session, app.name, lambda _: {("metadata", "annotations", PAUSE): None})
+    await edit_app(
+        session, app.name, lambda _: {("metadata", "annotations", PAUSE): None}, deed="resumed its automation"
+    )
     return pause_at(app, time.time()) is not None

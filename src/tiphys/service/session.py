@@ -3,25 +3,66 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
 
 from tiphys.kube.access import Access
 from tiphys.kube.applications import Applications
 from tiphys.kube.client import Client
 from tiphys.kube.discovery import Discovery
 from tiphys.kube.errors import ApiError
-from tiphys.model.objects import dig
+from tiphys.model.application import Application
+from tiphys.model.objects import Json, dig
+from tiphys.service.errors import PermissionDenied
+
+if TYPE_CHECKING:
+    from tiphys.controller.controller import Controller
+
+
+class Caller(Protocol):
+    """Who is asking the API server."""
+
+    @property
+    def name(self) -> str: ...
+
+    def may(self, resource: str, action: str, subject: str) -> bool:
+        """In the words of argocd-rbac-cm, by the policy as it is now."""
 
 
 @dataclass(frozen=True)
 class Session:
+    """With a kubeconfig, Kubernetes checks the user's rights. In the server the client is the controller's own, so
+    every action must `require` its right of the caller."""
+
     client: Client
     namespace: str
     applications: Applications
     discovery: Discovery
     remark: Callable[[str], None]  # tells the user why a wait is long
+    caller: Caller | None = None
+    controller: "Controller | None" = None  # only in the server
+
+    def may(self, resource: str, action: str, subject: str) -> bool:
+        return self.caller.may(resource, action, subject) if self.caller else self.controller is None
+
+    def require(self, resource: str, action: str, subject: str) -> None:
+        if not self.may(resource, action, subject):
+            raise PermissionDenied(f"permission denied: {resource}, {action}, {subject}")
+
+    def may_on(self, app: Application, action: str, resource: str = "applications") -> bool:
+        return self.may(resource, action, f"{app.project}/{app.name}")
+
+    def require_on(self, app: Application, action: str, resource: str = "applications") -> None:
+        self.require(resource, action, f"{app.project}/{app.name}")
+
+    def audit(self, about: Json, reason: str, deed: str) -> None:
+        """An Event about this object: the caller's name, then `deed`. With a kubeconfig, Kubernetes' audit log has it."""
+        if self.controller and self.caller:
+            self.controller.events.emit_about(about, reason, f"{self.caller.name} {deed}", user=self.caller.name)
 
     async def username(self) -> str:
-        """As the API server knows the user."""
+        """The caller, or else the user as the API server knows them."""
+        if self.caller:
+            return self.caller.name
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
         try:
             reply = await self.client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
@@ -36,3 +77,11 @@ async def open_session(
 ) -> AsyncIterator[Session]:
     async with Client(access) as client:
         yield Session(client, namespace, Applications(client, namespace), Discovery(client), remark)
+
+
+def server_session(controller: "Controller", caller: Caller | None) -> Session:
+    """With no caller, nothing is allowed."""
+    world, applications = controller.world, controller.installation.api
+    return Session(
+        world.client, applications.namespace, applications, world.discovery, lambda _: None, caller, controller
+    )

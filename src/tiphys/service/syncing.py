@@ -7,6 +7,7 @@ from tiphys.model.objects import Json, without_empty
 from tiphys.model.operation import IN_PROGRESS, TERMINATING
 from tiphys.model.source import revisions_in
 from tiphys.service.apps import edit_app
+from tiphys.service.errors import WrongState
 from tiphys.service.session import Session
 
 
@@ -17,11 +18,14 @@ async def start_sync(session: Session, name: str, sync: Json, extras: Json | Non
     def request(app: Application) -> Edits:
         asked = zip(revisions_in(sync), app.spec.sources.items, strict=False)
         other = next((revision for revision, source in asked if revision not in ("", source.revision)), None)
+        if sync.keys() & {"source", "sources", "manifests"} or (other and _needs_override(session)):
+            session.require_on(app, "override")
         if app.spec.automated and other and not sync.get("dryRun"):
-            raise TiphysError(f"cannot sync to {other}: {_automation_would_undo_it(app)}")
+            raise WrongState(f"cannot sync to {other}: {_automation_would_undo_it(app)}")
         return _operation(app, username, sync, without_empty({"retry": app.spec.retry}) | (extras or {}))
 
-    return await edit_app(session, name, request)
+    revision = ", ".join(revisions_in(sync)) or "the tracked revision"
+    return await edit_app(session, name, request, "sync", f"initiated sync to {revision}")
 
 
 async def roll_back(session: Session, name: str, entry_id: int | None, *, prune: bool) -> Application:
@@ -30,7 +34,7 @@ async def roll_back(session: Session, name: str, entry_id: int | None, *, prune:
 
     def request(app: Application) -> Edits:
         if app.spec.automated:
-            raise TiphysError(f"cannot roll back: {_automation_would_undo_it(app)}")
+            raise WrongState(f"cannot roll back: {_automation_would_undo_it(app)}")
         entries = app.history[-2:-1] if entry_id is None else [row for row in app.history if row.get("id") == entry_id]
         if not entries:
             wanted = "earlier deployment" if entry_id is None else f"deployment with the id {entry_id}"
@@ -41,7 +45,8 @@ async def roll_back(session: Session, name: str, entry_id: int | None, *, prune:
         # As in Argo CD, a rollback runs no hooks.
         return _operation(app, username, without_empty(sync) | {"syncStrategy": {"apply": {}}}, {})
 
-    return await edit_app(session, name, request)
+    target = "the deployment before the last" if entry_id is None else entry_id
+    return await edit_app(session, name, request, "sync", f"initiated rollback to {target}")
 
 
 async def terminate_operation(session: Session, name: str) -> Application:
@@ -49,18 +54,24 @@ async def terminate_operation(session: Session, name: str) -> Application:
         if app.operation_state.get("phase") in IN_PROGRESS:
             return {("status", "operationState", "phase"): TERMINATING}
         if app.operation is None:
-            raise TiphysError(f"{app.name} has no operation in progress")
+            raise WrongState(f"{app.name} has no operation in progress")
         return {("operation",): None}  # no controller has begun it
 
-    return await edit_app(session, name, request)
+    return await edit_app(session, name, request, "sync", "terminated the running operation")
+
+
+def _needs_override(session: Session) -> bool:
+    """To sync to another revision than the app's own."""
+    settings = session.controller.installation.settings.data if session.controller else {}
+    return settings.get("application.sync.requireOverridePrivilegeForRevisionSync") == "true"
 
 
 def _operation(app: Application, username: str, sync: Json, extras: Json) -> Edits:
     if app.deleting_since:
-        raise TiphysError(f"{app.name} is being deleted")
+        raise WrongState(f"{app.name} is being deleted")
     if app.is_syncing:
         doing = app.text("status", "operationState", "message")
-        raise TiphysError(
+        raise WrongState(
             f"another operation is already in progress{f' ({doing})' if doing else ''};"
             f" stop it with `tiphys app terminate-op {app.name}`"
         )

@@ -10,6 +10,7 @@ from tiphys.kube.discovery import PODS, Served
 from tiphys.kube.errors import ApiError
 from tiphys.model.application import Application
 from tiphys.model.objects import APPLICATION, ApiKind, Json, ResourceKey, dig, maps_at
+from tiphys.service.apps import find_app
 from tiphys.service.session import Session
 
 _OWNED_KINDS = (
@@ -82,7 +83,7 @@ async def resource_tree(session: Session, app: Application) -> list[Node]:
 async def _add_child_apps(session: Session, nodes: list[Node], seen: set[str]) -> None:
     for node in nodes:
         is_ours = node.key.group_kind == APPLICATION and node.key.namespace == session.namespace
-        if is_ours and node.key.name not in seen and (child := await session.applications.find(node.key.name)):
+        if is_ours and node.key.name not in seen and (child := await find_app(session, node.key.name)):
             seen.add(child.name)
             node.health = child.text("status", "health", "status")
             if (sync := child.text("status", "sync", "status")) not in ("Synced", ""):

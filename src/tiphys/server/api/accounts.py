@@ -1,0 +1,5 @@
+"""Sessions and accounts."""
+
+from tiphys.server.api.endpoint import Endpoint
+
+ENDPOINTS: tuple[Endpoint, ...] = ()

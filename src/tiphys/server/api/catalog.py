@@ -1,0 +1,5 @@
+"""Projects, repositories and clusters."""
+
+from tiphys.server.api.endpoint import Endpoint
+
+ENDPOINTS: tuple[Endpoint, ...] = ()

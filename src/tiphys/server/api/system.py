@@ -1,0 +1,5 @@
+"""The version and the settings."""
+
+from tiphys.server.api.endpoint import Endpoint
+
+ENDPOINTS: tuple[Endpoint, ...] = ()
