@@ -55,7 +55,7 @@ class Session:
         self.require(resource, action, f"{app.project}/{app.name}")
 
     def audit(self, about: Json, reason: str, deed: str) -> None:
-        """An Event about this object: the caller's name, then `deed`. With a kubeconfig, Kubernetes' audit log has it."""
+        """An Event about this object: the caller's name, then `deed`. Only the server records one."""
         if self.controller and self.caller:
             self.controller.events.emit_about(about, reason, f"{self.caller.name} {deed}", user=self.caller.name)
 
