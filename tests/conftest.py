@@ -3,6 +3,7 @@ import itertools
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.api import Api
 from support.case import Case
 from support.cluster import running_cluster
 from support.git import GitServer
@@ -63,6 +64,11 @@ def server(cluster, tmp_path_factory):
     running = Server(tmp_path_factory.mktemp("server"), cluster.plane.kubeconfig, "argocd")
     yield running
     running.kill()
+
+
+@pytest.fixture(scope="session")
+def api(cluster, server):
+    return Api(server, cluster, "argocd")
 
 
 @pytest.fixture

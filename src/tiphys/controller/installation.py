@@ -16,11 +16,14 @@ from tiphys.model.application import Application
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.logins import CERTIFICATES_NAME, KNOWN_HOSTS_NAME, SECRET_SELECTOR, Logins, StoredRepository
 from tiphys.model.objects import Json, dig
-from tiphys.model.settings import SECRET_NAME, SETTINGS_NAME, Settings
+from tiphys.model.settings import RBAC_NAME, SECRET_NAME, SETTINGS_NAME, Settings
 
 log = logging.getLogger(__name__)
 
+REVOCATIONS_NAME = "tiphys-revoked-tokens"
+
 _DEFAULTS = Settings()
+_NOTHING: Json = {}  # always the same object, so that what was worked out from it can be kept
 
 
 class Installation:
@@ -49,23 +52,26 @@ class Installation:
             return mirror(served, convert, on_change, fieldSelector=f"metadata.name={name}")
 
         self.apps: Mirror[Application] = mirror(APPLICATIONS, application_from, on_app)
-        self._projects: Mirror[Json] = mirror(PROJECTS, lambda body: {"spec": body.get("spec")}, self._changed)
+        self._projects: Mirror[Json] = mirror(PROJECTS, _project, self._changed)
         self._settings: Mirror[Settings] = named(
             CONFIG_MAPS, SETTINGS_NAME, lambda body: Settings.parse(_data(body)), self._changed
         )
-        self._secret: Mirror[dict[str, bytes]] = named(SECRETS, SECRET_NAME, _secret_data, lambda *_: None)
+        self._secret: Mirror[dict[str, bytes]] = named(SECRETS, SECRET_NAME, secret_data, lambda *_: None)
         self._repositories: Mirror[StoredRepository] = mirror(
             SECRETS, StoredRepository.parse, self._changed, labelSelector=SECRET_SELECTOR
         )
         self._known_hosts: Mirror[Json] = named(CONFIG_MAPS, KNOWN_HOSTS_NAME, _data, self._changed)
         self._certificates: Mirror[Json] = named(CONFIG_MAPS, CERTIFICATES_NAME, _data, self._changed)
+        self._policy: Mirror[Json] = named(CONFIG_MAPS, RBAC_NAME, _data, lambda *_: None)
+        self._revocations: Mirror[Json] = named(CONFIG_MAPS, REVOCATIONS_NAME, _data, lambda *_: None)
+        self._for_accounts: tuple[Mirror[Any], ...] = (self._secret, self._policy, self._revocations)
         self._for_logins: tuple[Mirror[Any], ...] = (self._repositories, self._known_hosts, self._certificates)
         self._essential: dict[str, Mirror[Any]] = {
             "Applications": self.apps,
             "AppProjects": self._projects,
             SETTINGS_NAME: self._settings,
         }
-        self._mirrors = (*self._essential.values(), *self._for_logins, self._secret)
+        self._mirrors = (*self._essential.values(), *self._for_logins, *self._for_accounts)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as watches:
@@ -83,6 +89,13 @@ class Installation:
             with contextlib.suppress(ApiError):  # public repositories need no right to read Secrets
                 await mirror.current()
 
+    async def accounts_current(self) -> None:
+        """Wait until all that says who may do what can be trusted, or raise why it cannot."""
+        for mirror in (self._settings, *self._for_accounts):
+            await mirror.current()
+        with contextlib.suppress(NotFound):  # one can log in before the CRDs are installed
+            await self._projects.current()
+
     @property
     def problem(self) -> str:
         """Why nothing can be reconciled, or an empty text."""
@@ -96,6 +109,18 @@ class Installation:
     @property
     def settings(self) -> Settings:
         return self._settings.items.get(item_name(self._namespace, SETTINGS_NAME)) or _DEFAULTS
+
+    @property
+    def secret(self) -> dict[str, bytes]:
+        return self._secret.items.get(item_name(self._namespace, SECRET_NAME)) or _NOTHING
+
+    @property
+    def policy(self) -> dict[str, str]:
+        return self._policy.items.get(item_name(self._namespace, RBAC_NAME)) or _NOTHING
+
+    @property
+    def revocations(self) -> dict[str, str]:
+        return self._revocations.items.get(item_name(self._namespace, REVOCATIONS_NAME)) or _NOTHING
 
     @property
     def logins(self) -> Logins:
@@ -120,22 +145,31 @@ class Installation:
         """Take in the reply to a write of ours."""
         self.apps.put(app.body)
 
+    def note_project(self, body: Json) -> None:
+        self._projects.put(body)
+
+    def note_secret(self, body: Json) -> None:
+        self._secret.put(body)
+
+    def note_revocations(self, body: Json) -> None:
+        self._revocations.put(body)
+
     async def secret_values(self, *keys: str) -> dict[str, bytes]:
         """Those of `keys` that argocd-secret sets. A value `$name:key` stands for that key of another Secret."""
         await self._secret.current()
-        data = self._secret.items.get(item_name(self._namespace, SECRET_NAME)) or {}
-        return {key: await self._follow(key, data) for key in keys if data.get(key)}
+        data = self.secret
+        return {key: await self.follow(data[key], f"{key} in {SECRET_NAME}") for key in keys if data.get(key)}
 
-    async def _follow(self, key: str, data: dict[str, bytes]) -> bytes:
-        value = data[key]
+    async def follow(self, value: bytes, where: str) -> bytes:
+        """`$key` stands for that key of argocd-secret, if it has it, and `$name:key` for one of another Secret."""
         if not value.startswith(b"$"):
             return value
         name, separator, other_key = value[1:].decode(errors="replace").strip().partition(":")
         if not separator:
-            return data.get(name, value)
+            return self.secret.get(name, value)
         other = await self._client.find(SECRETS.path(self._namespace, name)) if name else None
-        if not other or not (found := _secret_data(other).get(other_key)):
-            raise InvalidSpec(f"{key} in {SECRET_NAME} refers to a Secret or a key that does not exist")
+        if not other or not (found := secret_data(other).get(other_key)):
+            raise InvalidSpec(f"{where} refers to a Secret or a key that does not exist")
         return found
 
     def _changed(self, *_: object) -> None:
@@ -159,9 +193,14 @@ def is_forbidden(error: Exception) -> bool:
     return isinstance(error, ApiError) and error.status == 403
 
 
+def _project(body: Json) -> Json:
+    tokens = dig(body, "status", "jwtTokensByRole")
+    return {"spec": body.get("spec")} | ({"status": {"jwtTokensByRole": tokens}} if tokens else {})
+
+
 def _data(config_map: Json) -> Json:
     return config_map.get("data") or {}
 
 
-def _secret_data(body: Json) -> dict[str, bytes]:
+def secret_data(body: Json) -> dict[str, bytes]:
     return {key: base64.b64decode(value or "") for key, value in (dig(body, "data") or {}).items()}

@@ -1,5 +1,119 @@
 """Sessions and accounts."""
 
-from tiphys.server.api.endpoint import Endpoint
+from tiphys.model.errors import TiphysError
+from tiphys.model.objects import Json
+from tiphys.server.api.cookies import clear_session, set_session
+from tiphys.server.api.endpoint import Call, Endpoint, Page
+from tiphys.service.accounts import actions
+from tiphys.service.accounts.local import Account
+from tiphys.service.errors import Unauthenticated
 
-ENDPOINTS: tuple[Endpoint, ...] = ()
+
+async def create_session(call: Call) -> Json:
+    name, password = _text(call, "username"), _text(call, "password")
+    if not name or not password:
+        raise Unauthenticated("a username and a password are required")
+    token = await call.gate.log_in(name, password, call.peer)
+    set_session(call, token)
+    return {"token": token}
+
+
+async def delete_session(call: Call) -> Json:
+    await actions.log_out(call.session, call.gate)
+    clear_session(call)
+    return {}
+
+
+async def log_out(call: Call) -> Page:
+    await delete_session(call)
+    call.reply_headers.append(("location", "/"))
+    return Page(303)
+
+
+async def get_user_info(call: Call) -> Json:
+    return actions.describe_user(call.session)
+
+
+async def can_i(call: Call) -> Json:
+    question = (_text(call, field) for field in ("resource", "action", "subresource"))
+    return {"value": "yes" if actions.can_i(call.session, *question) else "no"}
+
+
+async def list_accounts(call: Call) -> Json:
+    return {"items": list(map(_shown, actions.list_accounts(call.session, call.gate)))}
+
+
+async def get_account(call: Call) -> Json:
+    return _shown(actions.get_account(call.session, call.gate, _text(call, "name")))
+
+
+async def update_password(call: Call) -> Json:
+    name, current, new = (_text(call, field) for field in ("name", "currentPassword", "newPassword"))
+    await actions.update_password(call.session, call.gate, name, current, new, call.peer)
+    return {}
+
+
+async def create_token(call: Call) -> Json:
+    try:
+        seconds = int(call.request.get("expiresIn") or 0)
+    except (TypeError, ValueError):
+        raise TiphysError("expiresIn must be a number of seconds") from None
+    name, key_id = _text(call, "name"), _text(call, "id")
+    return {"token": await actions.create_api_key(call.session, call.gate, name, key_id, seconds)}
+
+
+async def delete_token(call: Call) -> Json:
+    await actions.delete_api_key(call.session, call.gate, _text(call, "name"), _text(call, "id"))
+    return {}
+
+
+def _text(call: Call, field: str) -> str:
+    value = call.request.get(field) or ""
+    if not isinstance(value, str):
+        raise TiphysError(f"{field} must be text")
+    return value
+
+
+def _shown(account: Account) -> Json:
+    keys = [
+        {"id": key.id, "issuedAt": key.issued_at} | ({"expiresAt": key.expires_at} if key.expires_at else {})
+        for key in sorted(account.api_keys, key=lambda key: -key.issued_at)
+    ]
+    fields = {"enabled": account.is_enabled, "capabilities": list(account.capabilities), "tokens": keys}
+    return {"name": account.name} | {field: value for field, value in fields.items() if value}
+
+
+_SESSION, _ACCOUNT = "session.SessionService", "account.AccountService"
+
+ENDPOINTS: tuple[Endpoint, ...] = (
+    Endpoint(f"{_SESSION}/Create", ("POST /api/v1/session",), create_session, is_public=True, summary="Log in"),
+    Endpoint(f"{_SESSION}/Delete", ("DELETE /api/v1/session",), delete_session, is_public=True, summary="Log out"),
+    Endpoint(
+        f"{_SESSION}/GetUserInfo",
+        ("GET /api/v1/session/userinfo",),
+        get_user_info,
+        is_public=True,
+        summary="Who is logged in",
+    ),
+    Endpoint("", ("GET /auth/logout", "POST /auth/logout"), log_out, is_public=True, summary="Log a browser out"),
+    Endpoint(
+        f"{_ACCOUNT}/CanI",
+        ("GET /api/v1/account/can-i/{resource}/{action}/{subresource=**}",),
+        can_i,
+        summary="Whether the caller has a right",
+    ),
+    Endpoint(f"{_ACCOUNT}/ListAccounts", ("GET /api/v1/account",), list_accounts, summary="List local accounts"),
+    Endpoint(f"{_ACCOUNT}/GetAccount", ("GET /api/v1/account/{name}",), get_account, summary="Get a local account"),
+    Endpoint(
+        f"{_ACCOUNT}/UpdatePassword", ("PUT /api/v1/account/password",), update_password, summary="Change a password"
+    ),
+    Endpoint(
+        f"{_ACCOUNT}/CreateToken", ("POST /api/v1/account/{name}/token",), create_token, summary="Make an API key"
+    ),
+    Endpoint(
+        f"{_ACCOUNT}/DeleteToken",
+        ("DELETE /api/v1/account/{name}/token/{id}",),
+        delete_token,
+        summary="Delete an API key",
+    ),
+)

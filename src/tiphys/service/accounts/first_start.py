@@ -1,0 +1,65 @@
+"""The signing key and the admin's first password, made whenever argocd-secret lacks them."""
+
+import asyncio
+import logging
+import secrets
+import time
+
+from tiphys.model.errors import TiphysError
+from tiphys.model.settings import SECRET_NAME
+from tiphys.service.accounts.local import ADMIN, SIGNING_KEY, find_account, password_entries
+from tiphys.service.accounts.passwords import hash_password
+from tiphys.service.accounts.store import Store
+
+log = logging.getLogger(__name__)
+
+FIRST_PASSWORD_NAME = "argocd-initial-admin-secret"
+
+_LOOK_SECONDS, _RETRY_SECONDS = 1, 5
+
+
+class FirstStart:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._password = self._hash = ""  # kept until published, so that a write with no answer cannot lose them
+
+    async def run(self) -> None:
+        has_warned = False
+        while True:
+            try:
+                await self._store.current()
+                await self._complete_secret()
+                await self._publish_password()
+            except TiphysError as error:
+                if not has_warned:
+                    log.warning("logins may fail, since %s cannot be set up: %s", SECRET_NAME, error)
+                has_warned = True
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                has_warned = False
+                await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _complete_secret(self) -> None:
+        secret = self._store.installation.secret
+        if self._lacks_password(secret) and not self._password:
+            self._password = secrets.token_hex(12)
+            self._hash = await hash_password(self._password)
+        if self._missing_from(secret):
+            await self._store.edit_secret(self._missing_from)
+
+    async def _publish_password(self) -> None:
+        """Of several servers that start at once, only the one whose hash was stored does."""
+        admin = self._store.account(ADMIN)
+        if self._password and admin and admin.password_hash == self._hash:
+            await self._store.edit_secret(lambda _: {"password": self._password.encode()}, FIRST_PASSWORD_NAME)
+            log.info("the first password of admin is in the Secret %s", FIRST_PASSWORD_NAME)
+        self._password = self._hash = ""
+
+    def _missing_from(self, secret: dict[str, bytes]) -> dict[str, bytes]:
+        key = {} if secret.get(SIGNING_KEY) else {SIGNING_KEY: secrets.token_urlsafe(32).encode()}
+        is_due = self._hash and self._lacks_password(secret)
+        return key | (password_entries(ADMIN, self._hash, time.time()) if is_due else {})
+
+    def _lacks_password(self, secret: dict[str, bytes]) -> bool:
+        admin = find_account(ADMIN, self._store.settings, secret)
+        return bool(admin and admin.is_enabled and not admin.password_hash)

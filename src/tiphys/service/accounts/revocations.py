@@ -1,0 +1,60 @@
+"""The record of sessions that were logged out before they expired."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+MOST_ENTRIES = 4000
+NEVER = 2**63 - 1
+
+_EVERYONE = "everyone"
+
+
+class Ticket(NamedTuple):
+    """What the record needs to know of a token. The first two are digests."""
+
+    token: str
+    user: str
+    issued_at: int
+    expires_at: int
+
+
+class _Entry(NamedTuple):
+    issued_at: int
+    expires_at: int
+    user: str
+
+
+def is_revoked(record: Mapping[str, str], ticket: Ticket) -> bool:
+    cutoffs = (record[key] for key in (f"user.{ticket.user}", _EVERYONE) if key in record)
+    return f"token.{ticket.token}" in record or any(ticket.issued_at <= _parse(text).issued_at for text in cutoffs)
+
+
+def with_revoked(record: Mapping[str, str], ticket: Ticket, now: float, most: int = MOST_ENTRIES) -> dict[str, str]:
+    entries = {key: entry for key, text in record.items() if (entry := _parse(text)).expires_at > now}
+    entries[f"token.{ticket.token}"] = _Entry(ticket.issued_at, ticket.expires_at, ticket.user)
+    if len(entries) > most:
+        entries = _folded(entries)
+    return {key: " ".join(map(str, entry)) for key, entry in entries.items()}
+
+
+def _folded(entries: dict[str, _Entry]) -> dict[str, _Entry]:
+    """To forget an entry would bring its token back. So a full record ends more sessions: the older ones of the user
+    with the most entries, or of everyone if no user has several."""
+    user, count = Counter(entry.user for entry in entries.values()).most_common(1)[0]
+    cutoff, owner = (f"user.{user}", user) if count > 2 else (_EVERYONE, _EVERYONE)
+    theirs = [key for key, entry in entries.items() if owner in (entry.user, _EVERYONE)]
+    theirs.sort(key=lambda key: entries[key].issued_at)
+    older = {key: entries[key] for key in (*theirs[: len(theirs) // 2 + 1], cutoff) if key in entries}
+    issued_at, expires_at, _ = map(max, zip(*older.values(), strict=True))
+    return {key: entry for key, entry in entries.items() if key not in older} | {
+        cutoff: _Entry(issued_at, expires_at, owner)
+    }
+
+
+def _parse(text: str) -> _Entry:
+    try:
+        issued_at, expires_at, user = text.split()
+        return _Entry(int(issued_at), int(expires_at), user)
+    except ValueError:
+        return _Entry(0, NEVER, "-")
