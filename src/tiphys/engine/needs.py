@@ -11,6 +11,7 @@ from tiphys.model.objects import GroupKind, ResourceKey, dig
 
 EVERYTHING = Need("*", "*", "*")
 TO_RUN, TO_DEPLOY, TO_EXPLAIN = "to run", "to deploy what apps declare", "to explain failures"
+TO_SERVE = "to make changes through the API"
 
 Resource = tuple[str, str]  # group and plural
 Places = Mapping[Resource, Iterable[str]]  # the namespaces that hold each; an empty one is the cluster scope
@@ -21,6 +22,11 @@ _IN_OWN_NAMESPACE = {
     ("", "configmaps"): ("get", "list", "watch", "create", "update", "patch"),
     ("", "secrets"): ("get", "list", "watch"),
     ("", "events"): ("create",),
+}
+_FOR_THE_API = {
+    ("argoproj.io", "applications"): ("create", "delete"),
+    ("argoproj.io", "appprojects"): ("get", "create", "update", "patch", "delete"),
+    ("", "secrets"): ("create", "update", "patch", "delete"),
 }
 _WATCHING, _WRITING = ("list", "watch"), ("get", "create", "update", "patch", "delete")
 # Without these, Kubernetes lets nobody write a role, or bind one, that has rights which the writer lacks.
@@ -55,7 +61,7 @@ class Requirement(NamedTuple):
 
 def requirements(namespace: str, used: Places) -> list[Requirement]:
     """Of a controller in `namespace` whose apps use these resources."""
-    own = [Need(verb, *resource, namespace) for resource, verbs in _IN_OWN_NAMESPACE.items() for verb in verbs]
+    own = _needs_in(namespace, _IN_OWN_NAMESPACE)
     own += (Need(verb, "apiextensions.k8s.io", "customresourcedefinitions") for verb in _WATCHING)
     app_namespaces = frozenset(place for places in used.values() for place in places if place)
     return [
@@ -63,6 +69,7 @@ def requirements(namespace: str, used: Places) -> list[Requirement]:
         *(found for resource in sorted(used) for found in _to_deploy(resource, frozenset(used[resource]))),
         *(Requirement(need, TO_EXPLAIN, app_namespaces) for need in _EVIDENCE_BESIDE_APPS),
         *(Requirement(need, TO_EXPLAIN) for need in _EVIDENCE_IN_THE_CLUSTER),
+        *(Requirement(need, TO_SERVE) for need in _needs_in(namespace, _FOR_THE_API)),
     ]
 
 
@@ -95,7 +102,7 @@ def by_scope(missing: Iterable[Requirement]) -> dict[str, list[Requirement]]:
 
 def by_purpose(missing: Iterable[Requirement]) -> list[str]:
     """In words, with what the controller needs most first."""
-    purposes: dict[str, list[Need]] = {TO_RUN: [], TO_DEPLOY: [], TO_EXPLAIN: []}
+    purposes: dict[str, list[Need]] = {TO_RUN: [], TO_DEPLOY: [], TO_EXPLAIN: [], TO_SERVE: []}
     for requirement in missing:
         purposes[requirement.purpose].append(requirement.need)
     return [f"{purpose}: {'; '.join(phrases(needs))}" for purpose, needs in purposes.items() if needs]
@@ -107,6 +114,10 @@ def phrases(needs: Iterable[Need]) -> list[str]:
     for (group, resource), verbs in verbs_by_resource(needs).items():
         resources[verbs].append(f"{resource}.{group}" if group else resource)
     return [f"{', '.join(verbs)} on {', '.join(names)}" for verbs, names in resources.items()]
+
+
+def _needs_in(namespace: str, table: Mapping[Resource, tuple[str, ...]]) -> list[Need]:
+    return [Need(verb, *resource, namespace) for resource, verbs in table.items() for verb in verbs]
 
 
 def _to_deploy(resource: Resource, places: frozenset[str]) -> Iterator[Requirement]:
