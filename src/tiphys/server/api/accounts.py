@@ -2,11 +2,13 @@
 
 from tiphys.model.errors import TiphysError
 from tiphys.model.objects import Json
-from tiphys.server.api.cookies import clear_session, set_session
+from tiphys.server.api.cookies import clear_session, is_https, parse_cookies, set_cookie, set_session
 from tiphys.server.api.endpoint import Call, Endpoint, Page
-from tiphys.service.accounts import actions
+from tiphys.service.accounts import actions, browser
 from tiphys.service.accounts.local import Account
-from tiphys.service.errors import Unauthenticated
+from tiphys.service.errors import PermissionDenied, Unauthenticated
+
+_TRIP_COOKIE = "argocd.oauthstate"
 
 
 async def create_session(call: Call) -> Json:
@@ -25,9 +27,32 @@ async def delete_session(call: Call) -> Json:
 
 
 async def log_out(call: Call) -> Page:
+    """With no redirect, which the stock client would follow."""
     await delete_session(call)
-    call.reply_headers.append(("location", "/"))
-    return Page(303)
+    return Page(200, "logged out\n")
+
+
+async def log_browser_out(call: Call) -> Page:
+    if call.headers.get("sec-fetch-site") == "cross-site":
+        raise PermissionDenied("permission denied: another site cannot log you out")
+    identity = actions.identity_of(call.session)
+    await delete_session(call)
+    provided_token = call.token if identity.session and not identity.account else ""
+    return _redirect(call, browser.page_after_logout(call.gate, _origin(call), provided_token))
+
+
+async def begin_sign_on(call: Call) -> Page:
+    location, trip = await browser.begin(call.gate, _origin(call), _text(call, "return_url"))
+    set_cookie(call, _TRIP_COOKIE, trip, browser.TRIP_SECONDS)
+    return _redirect(call, location)
+
+
+async def finish_sign_on(call: Call) -> Page:
+    trip = parse_cookies(call.headers.get("cookie", "")).get(_TRIP_COOKIE, "")
+    location, token = await browser.finish(call.gate, trip, *(_text(call, name) for name in ("state", "code", "error")))
+    set_cookie(call, _TRIP_COOKIE, "", 0)
+    set_session(call, token)
+    return _redirect(call, location)
 
 
 async def get_user_info(call: Call) -> Json:
@@ -74,6 +99,15 @@ def _text(call: Call, field: str) -> str:
     return value
 
 
+def _origin(call: Call) -> str:
+    return f"{'https' if is_https(call) else 'http'}://{call.headers.get('host', '')}"
+
+
+def _redirect(call: Call, location: str) -> Page:
+    call.reply_headers.append(("location", location))
+    return Page(303)
+
+
 def _shown(account: Account) -> Json:
     keys = [
         {"id": key.id, "issuedAt": key.issued_at} | ({"expiresAt": key.expires_at} if key.expires_at else {})
@@ -95,7 +129,10 @@ ENDPOINTS: tuple[Endpoint, ...] = (
         is_public=True,
         summary="Who is logged in",
     ),
-    Endpoint("", ("GET /auth/logout", "POST /auth/logout"), log_out, is_public=True, summary="Log a browser out"),
+    Endpoint("", ("POST /auth/logout",), log_out, is_public=True, summary="Log the argocd client out"),
+    Endpoint("", ("GET /auth/logout",), log_browser_out, is_public=True, summary="Log a browser out"),
+    Endpoint("", ("GET /auth/login",), begin_sign_on, is_public=True, summary="Begin single sign-on"),
+    Endpoint("", ("GET /auth/callback",), finish_sign_on, is_public=True, summary="Finish single sign-on"),
     Endpoint(
         f"{_ACCOUNT}/CanI",
         ("GET /api/v1/account/can-i/{resource}/{action}/{subresource=**}",),

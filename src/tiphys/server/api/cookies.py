@@ -1,26 +1,48 @@
 """Cookies that scripts cannot read and that other sites cannot post with."""
 
 from tiphys.server.api.endpoint import Call
+from tiphys.service.errors import Unauthenticated
 
 SESSION_COOKIE = "argocd.token"
 
+_PART_CHARACTERS, _MOST_PARTS = 3900, 12  # a browser drops a cookie of over 4 KiB
 
-def cookies_of(call: Call) -> dict[str, str]:
-    pairs = (part.strip().partition("=") for part in call.headers.get("cookie", "").split(";"))
+
+def parse_cookies(header: str) -> dict[str, str]:
+    pairs = (part.strip().partition("=") for part in header.split(";"))
     return {name: value for name, _, value in pairs}
+
+
+def session_token(header: str) -> str:
+    """From a Cookie header. As in Argo CD, a long token is in several cookies, and the first starts with how many."""
+    cookies = parse_cookies(header)
+    count, _, first = cookies.get(SESSION_COOKIE, "").rpartition(":")
+    parts = next((number for number in range(_MOST_PARTS + 1) if str(number) == count), 1)
+    return first + "".join(cookies.get(f"{SESSION_COOKIE}-{number}", "") for number in range(1, parts))
+
+
+def is_https(call: Call) -> bool:
+    return call.is_tls or call.headers.get("x-forwarded-proto") == "https"
 
 
 def set_cookie(call: Call, name: str, value: str, seconds: int | None = None) -> None:
     """With no `seconds` it lasts until the browser closes."""
-    is_secure = call.is_tls or call.headers.get("x-forwarded-proto") == "https"
-    flags = ["Path=/", "HttpOnly", "SameSite=Lax", *(["Secure"] if is_secure else [])]
+    flags = ["Path=/", "HttpOnly", "SameSite=Lax", *(["Secure"] if is_https(call) else [])]
     flags += [] if seconds is None else [f"Max-Age={seconds}"]
     call.reply_headers.append(("set-cookie", "; ".join([f"{name}={value}", *flags])))
 
 
 def set_session(call: Call, token: str) -> None:
-    set_cookie(call, SESSION_COOKIE, token)
+    first, *rest = (token[start : start + _PART_CHARACTERS] for start in range(0, len(token), _PART_CHARACTERS))
+    if len(rest) >= _MOST_PARTS:
+        raise Unauthenticated(f"the token is longer than the limit of {_PART_CHARACTERS * _MOST_PARTS} characters")
+    set_cookie(call, SESSION_COOKIE, f"{len(rest) + 1}:{first}" if rest else first)
+    for number, part in enumerate(rest, 1):
+        set_cookie(call, f"{SESSION_COOKIE}-{number}", part)
 
 
 def clear_session(call: Call) -> None:
-    set_cookie(call, SESSION_COOKIE, "", 0)
+    held = parse_cookies(call.headers.get("cookie", ""))
+    parts = (f"{SESSION_COOKIE}-{number}" for number in range(1, _MOST_PARTS))
+    for name in (SESSION_COOKIE, *(part for part in parts if part in held)):
+        set_cookie(call, name, "", 0)

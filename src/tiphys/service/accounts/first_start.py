@@ -5,11 +5,14 @@ import logging
 import secrets
 import time
 
+from tiphys.controller.installation import is_forbidden
+from tiphys.kube.errors import Unreachable
 from tiphys.model.errors import TiphysError
 from tiphys.model.settings import SECRET_NAME
 from tiphys.service.accounts.local import ADMIN, SIGNING_KEY, find_account, password_entries
 from tiphys.service.accounts.passwords import hash_password
 from tiphys.service.accounts.store import Store
+from tiphys.service.errors import Unauthenticated
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +34,7 @@ class FirstStart:
                 await self._complete_secret()
                 await self._publish_password()
             except TiphysError as error:
-                if not has_warned:
+                if not has_warned and not _is_told_elsewhere(error):
                     log.warning("logins may fail, since %s cannot be set up: %s", SECRET_NAME, error)
                 has_warned = True
                 await asyncio.sleep(_RETRY_SECONDS)
@@ -63,3 +66,8 @@ class FirstStart:
     def _lacks_password(self, secret: dict[str, bytes]) -> bool:
         admin = find_account(ADMIN, self._store.settings, secret)
         return bool(admin and admin.is_enabled and not admin.password_hash)
+
+
+def _is_told_elsewhere(error: TiphysError) -> bool:
+    """The controller tells of outages, and of all missing permissions in one message."""
+    return isinstance(error, Unreachable | Unauthenticated) or is_forbidden(error)

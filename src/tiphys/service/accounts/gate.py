@@ -6,16 +6,18 @@ import uuid
 from dataclasses import dataclass
 
 from tiphys.controller.controller import Controller
+from tiphys.host.concurrency import background
 from tiphys.model.objects import Json
 from tiphys.model.settings import RBAC_NAME
 from tiphys.model.times import parse_duration
 from tiphys.service.accounts import tokens
 from tiphys.service.accounts.first_start import FirstStart
-from tiphys.service.accounts.identity import ANONYMOUS, Identity, account_token, own_identity
+from tiphys.service.accounts.identity import ANONYMOUS, Identity, account_token, own_identity, provided_identity
 from tiphys.service.accounts.local import LOGIN, Account, is_true
 from tiphys.service.accounts.passwords import is_password
 from tiphys.service.accounts.policy import Policy
 from tiphys.service.accounts.revocations import is_revoked
+from tiphys.service.accounts.sign_on import SignOn
 from tiphys.service.accounts.store import Store
 from tiphys.service.accounts.throttle import Throttle
 from tiphys.service.errors import Unauthenticated
@@ -32,12 +34,14 @@ class Gate:
     def __init__(self, controller: Controller) -> None:
         self._installation = controller.installation
         self.store = Store(controller.world.client, self._installation)
+        self.sign_on = SignOn(self.store)
         self._throttle = Throttle()
         self._policy = Policy({}, self._installation.project)
 
     async def run(self) -> None:
         """Until cancelled."""
-        await FirstStart(self.store).run()
+        async with background(self.sign_on.run()):
+            await FirstStart(self.store).run()
 
     @property
     def policy(self) -> Policy:
@@ -63,6 +67,7 @@ class Gate:
         await self.store.current()
         account = await self.account_with(name, password, peer)
         if not account:
+            log.info("a login from %s failed", peer)  # without the name, where people type passwords by mistake
             raise Unauthenticated("Invalid username or password")
         if not account.is_enabled:
             raise Unauthenticated(f"the account {name} is disabled")
@@ -87,12 +92,16 @@ class Gate:
 
     def sso_settings(self) -> Json | None:
         """The `oidcConfig` that clients are told, which has no secret."""
-        return None
+        return self.sign_on.provider.config.public if self.sign_on.provider else None
 
     async def _identify(self, token: str) -> Identity:
-        if tokens.peek(token).issuer != tokens.ISSUER:
+        issuer = tokens.peek(token).issuer
+        if issuer == tokens.ISSUER:
+            return own_identity(self.store, token)
+        provider = await self.sign_on.current()
+        if not provider or issuer != provider.config.issuer:
             raise tokens.invalid("the token is from an unknown issuer")
-        return own_identity(self.store, token)
+        return provided_identity(self.store, token, await provider.verify(token), self.policy.scopes)
 
     def _session_seconds(self) -> int:
         try:

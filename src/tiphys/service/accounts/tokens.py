@@ -25,6 +25,10 @@ class Unverified(NamedTuple):
     key_id: str
 
 
+class WrongSignature(Unauthenticated):
+    pass
+
+
 def invalid(reason: str) -> Unauthenticated:
     return Unauthenticated(f"invalid session: {reason}")
 
@@ -98,4 +102,4 @@ def _verify(token: str, keys: Sequence[Any], algorithms: Sequence[str]) -> Json:
         if moment(claims, "nbf") > time.time() + _SKEW_SECONDS:
             raise invalid("the token is not valid yet")
         return claims
-    raise invalid("the token's signature is wrong")
+    raise WrongSignature("invalid session: the token's signature is wrong")
