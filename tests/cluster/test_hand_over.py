@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.manifests import CASCADE, automated, claim, config
+from support.manifests import CASCADE, automated, claim, config, namespace
 from support.waiting import eventually
 
 PRUNING = automated(prune=True)
@@ -86,3 +86,27 @@ def test_what_both_apps_drop_is_pruned_and_a_broken_app_does_not_block_that(case
     case.repo.commit({f"{name}/all.yaml": config(name) for name in ("app", "two")})
     apps[0].refresh()
     case.has("ConfigMap", "app", "two")
+
+
+def test_deleting_an_app_leaves_its_namespace_while_another_app_has_objects_in_it(case):
+    case.repo.commit({"two/all.yaml": config("theirs")})
+    one = case.deploy(namespace(case.namespace), config("own"), finalizers=[CASCADE])
+    case.create("-two", path="two", syncPolicy=PRUNING).reaches()
+    assert "has objects in it" in case.tiphys("app", "delete", one.name, "--yes", "--wait").stdout
+    assert case.cluster.get(f"/api/v1/namespaces/{case.namespace}")["status"]["phase"] == "Active"
+    assert case.names("ConfigMap") == {"theirs"}
+
+
+def test_a_renamed_app_of_apps_hands_over_its_children(case):
+    def child(suffix, path):
+        return case.application(suffix, path=path, syncPolicy=PRUNING, finalizers=[CASCADE])
+
+    case.repo.commit({"mid/all.yaml": child("-leaf", "leaf"), "leaf/all.yaml": claim("data")})
+    root = case.deploy(child("-old", "mid"), syncPolicy=PRUNING)
+    eventually(case.app("-leaf").exists, "the leaf is made")
+    case.app("-leaf").reaches()
+    before = case.app("-leaf").read("metadata.uid")
+    case.commit(child("-new", "mid"))
+    root.refresh()
+    case.app("-old").goes()
+    assert case.app("-leaf").read("metadata.uid") == before

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.manifests import CASCADE, automated, claim, config, namespace
+from support.manifests import CASCADE, automated, claim, config, deployment, namespace, options
 from support.waiting import eventually, stays
 
 PRUNING = automated(prune=True)
@@ -104,3 +104,22 @@ def test_a_switch_that_is_neither_true_nor_false_is_named_and_leaves_the_safegua
     app.annotate("tiphys.io/hold-prunes", "nope")
     assert "tiphys.io/hold-prunes must be true or false" in app.condition("UnsupportedSettingWarning")
     assert held(case, app, config("a")) == ["data"]
+
+
+def test_turning_automation_off_during_the_sync_does_not_release_what_is_held(case):
+    app = case.deploy(config("a"), claim("data"), syncPolicy=PRUNING)
+    case.commit(deployment("db", tag="hang"), config("a", "2", sync_wave="1"))
+    app.refresh()
+    app.waits_for("Deployment/db")
+    app.patch({"spec": {"syncPolicy": None}})
+    case.release("db")
+    assert "turned off" in str(app.finished())
+    assert case.live("PersistentVolumeClaim", "data", "metadata").get("deletionTimestamp") is None
+
+
+def test_a_forced_sync_of_a_parent_does_not_recreate_its_child(case):
+    case.repo.commit({"child/all.yaml": claim("data")})
+    child = case.application("-child", path="child", syncPolicy=automated(), finalizers=[CASCADE])
+    root = case.deploy(child, syncPolicy=options("Force=true", "Replace=true"))
+    uid = case.app("-child").read("metadata.uid")
+    assert root.sync()["phase"] == "Succeeded" and case.app("-child").read("metadata.uid") == uid

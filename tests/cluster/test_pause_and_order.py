@@ -46,16 +46,18 @@ def test_a_pause_ends_by_itself(case):
 
 
 def test_a_pause_stops_a_waiting_sync_which_then_runs_to_its_end(case):
-    case.commit(deployment("db", tag="hang"), job("smoke", hook="PostSync"))
+    case.commit(deployment("db", tag="hang"), job("migrate", hook="PreSync"), job("smoke", hook="PostSync"))
     app = case.create(syncPolicy=automated())
     app.waits_for("Deployment/db")
     case.tiphys("app", "pause", app.name)
     assert "until the pause ends" in app.finished()["message"]
     case.release("db")
     app.reaches()
-    stays(lambda: not case.names("Job"), "nothing more is written")
+    stays(lambda: case.names("Job") == {"migrate"}, "nothing more is written")
+    migration = case.live("Job", "migrate")
     case.tiphys("app", "resume", app.name)
-    case.has("Job", "smoke")
+    case.has("Job", "migrate", "smoke")
+    assert case.live("Job", "migrate") == migration
 
 
 def test_an_app_waits_for_its_dependency_also_within_one_commit(case):

@@ -2,7 +2,19 @@
 
 import json
 
-from support.manifests import CASCADE, automated, claim, config, deployment, job, options, secret, service
+from support.manifests import (
+    CASCADE,
+    automated,
+    claim,
+    config,
+    deployment,
+    env,
+    job,
+    namespace,
+    options,
+    secret,
+    service,
+)
 
 
 def propose(case, files):
@@ -120,3 +132,21 @@ def test_delete_shows_the_whole_tree_and_without_a_terminal_needs_yes(case):
     root.annotate("tiphys.io/confirm-delete", "false")
     case.tiphys("app", "delete", root.name, "--wait")
     assert case.names("ConfigMap") == {"stays", "kept"}
+
+
+def test_a_child_is_not_refused_for_a_namespace_that_its_parent_brings(case):
+    root = case.deploy(config("a"))
+    child = case.application("-child", path="child", destination={"name": "in-cluster", "namespace": f"{case.name}-x"})
+    propose(case, {"app/all.yaml": [config("a"), namespace(f"{case.name}-x"), child], "child/all.yaml": config("b")})
+    assert planned(case, root, "--revision", "proposal")["children"][0]["changes"][0]["verdict"] == "not checked"
+
+
+def test_a_hotfix_by_kubectl_apply_is_adopted_but_not_a_secret_s_value_in_it(case):
+    login = secret("db", password="pasted-1234")
+    app = case.deploy(login, config("a"), deployment("web"))
+    edited = deployment("web", 7, container=env(URL="db://pasted-1234/x"))
+    case.cluster.kubectl("-n", case.namespace, "apply", "-f", "-", stdin=json.dumps(edited))
+    case.edit("ConfigMap", "a", {"data": {"key": "x-pasted-1234"}})
+    adopted = case.tiphys("app", "adopt", app.name, "--patch")
+    assert '+  "replicas": 7' in adopted.stdout and "holds a secret" in adopted.stderr
+    assert "pasted" not in f"{adopted.stdout}{adopted.stderr}{planned(case, app)}{case.why(app)}"

@@ -127,3 +127,19 @@ def test_an_old_object_that_holds_a_node_port_is_named_with_the_command_that_pru
     command = app.sync(prune=True)["message"].partition("is in the way: tiphys ")[2]
     case.tiphys(*command.split())
     assert app.sync()["phase"] == "Succeeded" and case.names("Service") == {"new"}
+
+
+def test_a_name_that_a_manifest_lacks_is_not_taken_for_an_object_still_to_come(case):
+    mounting = deployment("web", container={"volumeMounts": [{"name": "typo", "mountPath": "/v"}]})
+    case.commit(service("web"), mounting)
+    assert "typo" in case.create().sync()["message"] and case.names("Service") == set()
+
+
+def test_a_namespace_that_a_child_app_makes_is_waited_for(case):
+    made = f"{case.name}-made"
+    case.repo.commit({"child/all.yaml": config("inner")})
+    there = {"destination": {"name": "in-cluster", "namespace": made}, "syncPolicy": automated("CreateNamespace=true")}
+    case.commit(
+        case.application("-child", path="child", **there), with_metadata(config("a", sync_wave="1"), namespace=made)
+    )
+    case.create(syncPolicy=automated()).reaches()

@@ -1,5 +1,7 @@
 """A chart's random values do not rotate."""
 
+import base64
+
 from support.manifests import CHART, automated
 
 LOGIN = """{{- $password := randAlphaNum 16 }}
@@ -12,7 +14,10 @@ stringData: {user: {{ .Values.user }}, password: x{{ $password }}}
 apiVersion: v1
 kind: Secret
 metadata: {name: copy}
-stringData: {same: x{{ $password }}}
+stringData: {same: x{{ $password }}, url: "db:{{ $password }}@host"}
+---
+{apiVersion: v1, kind: Service, metadata: {name: hook, annotations: {helm.sh/hook: post-upgrade, p: x{{ $password }}}},
+ spec: {ports: [{port: 1}]}}
 {{- end }}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {user: {{ .Values.user }}}}
@@ -44,6 +49,11 @@ def test_a_password_outlives_refreshes_and_commits_until_it_is_regenerated(case)
     change_values(case, app, "user: b\ncopy: true")
     assert case.live("Secret", "login", "data") == {"user": "Yg==", "password": first}
     assert case.live("Secret", "copy", "data.same") == first
+    plain = base64.b64decode(first).decode()
+    assert base64.b64decode(case.live("Secret", "copy", "data.url")).decode() == f"db:{plain[1:]}@host"
+    app.finished()
+    case.tiphys("app", "sync", app.name, "--force", "--replace")
+    assert (password(case), case.live("Service", "hook", "metadata.annotations.p")) == (first, plain)
     assert "may hide a real change" in app.condition("FrozenFieldWarning")
     case.finding(app, "UnstableRender", "may hide a real change", "--regenerate")
     case.tiphys("app", "sync", app.name, "--regenerate")

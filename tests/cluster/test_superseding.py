@@ -104,3 +104,14 @@ def test_a_hook_that_failed_is_not_run_again_unasked(case):
     app = case.create(syncPolicy=ONCE)
     result = app.finished()
     stays(lambda: app.read("status.operationState") == result, "no new sync starts", 4)
+
+
+def test_a_hotfix_that_makes_a_failed_wave_healthy_is_not_undone_by_a_retry(case):
+    broken = deployment("db", tag="hang")
+    broken["spec"]["progressDeadlineSeconds"] = 2
+    case.commit(broken, config("late", sync_wave="1"))
+    app = case.create(syncPolicy=ONCE)
+    result = app.finished()
+    case.cluster.kubectl("-n", case.namespace, "set", "image", "deployment/db", "main=example.test/app:good")
+    app.reaches("OutOfSync")
+    stays(lambda: app.read("status.operationState") == result, "no new sync starts", 4)

@@ -214,6 +214,7 @@ def test_refused_credentials_are_mended_in_the_secret_that_holds_them(own, git, 
 def test_a_viewer_who_may_not_read_secrets_still_gets_the_cause(case):
     app = case.deploy(secret("db", password="hidden-1234"), deployment("web", tag="missing"))
     rules = [{"apiGroups": ["apps", "argoproj.io"], "resources": ["*"], "verbs": ["get", "list"]}]
+    rules.append({"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]})
     viewer = case.cluster.write_kubeconfig(case.home / "viewer", {"token": case.cluster.token_for(case.name, rules)})
     case.finding(app, "ImagePull")
     eventually(lambda: case.why(app, "--kubeconfig", viewer)["exit"] == 2, "it could not look at the pods")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tiphys.cli.command import command
-from tiphys.cli.connection import Connection, app_argument, connection_options
+from tiphys.cli.connection import Connection, app_argument, ask, connection_options
 from tiphys.cli.text import confirm, printable, remark, styled
 from tiphys.model.errors import TiphysError
 
@@ -37,12 +37,14 @@ def adopt(connection: Connection, name: str, branch: str, yes: bool, only_patch:
     if only_patch and branch:
         raise click.UsageError("--patch pushes nothing, so it takes no --branch")
 
+    if connection.login:
+        return _through_server(connection, name, only_patch)
+
     async def propose(session: Session) -> Proposal:
-        return await propose_adoption(session, await get_app(session, name))
+        return await propose_adoption(session, await ask(session, get_app, name))
 
     proposal: Proposal = connection.call(propose)
-    for line in (*(f"Adopting {one}" for one in proposal.adopted), *(f"Note: {one}" for one in proposal.notes)):
-        remark(line)
+    _tell(proposal.adopted, proposal.notes)
     if only_patch and not sys.stdout.isatty():
         click.echo(proposal.patch, nl=False)
         return 0
@@ -51,6 +53,31 @@ def adopt(connection: Connection, name: str, branch: str, yes: bool, only_patch:
         return 0
     app = name.rpartition("/")[2]
     return _push(proposal, app, branch or time.strftime(f"adopt/{app}-%Y%m%d-%H%M%S", time.gmtime()), yes)
+
+
+def _through_server(connection: Connection, name: str, only_patch: bool) -> int:
+    from tiphys.service.adoption import AdoptionPatch, adoption_patch
+    from tiphys.service.apps import get_app
+
+    async def fetch(session: Session) -> AdoptionPatch:
+        return await ask(session, adoption_patch, await ask(session, get_app, name))
+
+    if not only_patch:
+        raise TiphysError(
+            f"a server gives only the patch; in your checkout: tiphys app adopt {name} --patch | git apply"
+        )
+    found: AdoptionPatch = connection.call(fetch)
+    _tell(found.adopted, found.notes)
+    if sys.stdout.isatty():
+        _print_patch(found.patch)
+    else:
+        click.echo(found.patch.encode(), nl=False)
+    return 0
+
+
+def _tell(adopted: list[str], notes: list[str]) -> None:
+    for line in (*(f"Adopting {one}" for one in adopted), *(f"Note: {one}" for one in notes)):
+        remark(line)
 
 
 def _print_patch(patch: str) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tiphys.cli.command import command, read_text, split_pair
-from tiphys.cli.connection import app_argument, connected
+from tiphys.cli.connection import app_argument, ask, connected
 from tiphys.cli.spec_flags import Json, apply_flags, given_flags, spec_options
 from tiphys.cli.text import printable
 from tiphys.model.errors import TiphysError
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tiphys.model.application import Application
     from tiphys.service.session import Session
 
+_ATTEMPTS = 10
 _validate_option = click.option("--validate/--no-validate", default=True, help="First check that the source renders.")
 
 
@@ -44,7 +45,7 @@ async def create(
         _fill_in(body, session.namespace, flags)
         await _check(session, body, render=validate)
     for body in bodies:
-        outcome = await create_app(session, body, upsert=upsert)
+        outcome = await ask(session, create_app, body, upsert=upsert)
         click.echo(f"application '{printable(body['metadata']['name'])}' {outcome}")
 
 
@@ -60,7 +61,7 @@ async def set_(
 ) -> None:
     """Change an application's spec."""
     from tiphys.model.packed import copy
-    from tiphys.service.apps import edit_app, get_app
+    from tiphys.service.apps import change_spec, get_app
 
     def changed_spec(app: Application) -> Json:
         spec = copy(app.section("spec"))
@@ -69,13 +70,18 @@ async def set_(
 
     if not (given := given_flags(flags)):
         raise click.UsageError("give at least one flag to set")
-    app = await get_app(session, name)
+    app = await ask(session, get_app, name)
     # Turning automation off must work while Git is down or broken.
     changes_render = any(flag.path.startswith(("source", "destination", "project")) for flag in given)
     if changes_render:
         await _check(session, app.body | {"spec": changed_spec(app)}, render=validate)
-    updated = await edit_app(session, app.name, lambda current: {("spec",): changed_spec(current)})
-    click.echo(f"application '{app.name}' {'unchanged' if updated.body['spec'] == app.body.get('spec') else 'updated'}")
+    for _ in range(_ATTEMPTS):
+        before, after = app.section("spec"), changed_spec(app)
+        if await ask(session, change_spec, app.name, before, after):
+            click.echo(f"application '{app.name}' {'unchanged' if after == before else 'updated'}")
+            return
+        app = await ask(session, get_app, name)
+    raise TiphysError(f"the application {name} keeps changing; try again")
 
 
 def _new_app(name: str | None, flags: Json) -> Json:
@@ -128,16 +134,15 @@ def _fill_in(body: Json, namespace: str, flags: Json) -> None:
 
 
 async def _check(session: Session, body: Json, *, render: bool) -> None:
-    from tiphys.model.application import Application
     from tiphys.service.apps import list_apps
-    from tiphys.service.comparing import desired_manifests
+    from tiphys.service.comparing import check_source
 
     if not render:
         return
     try:
-        await desired_manifests(session, Application(body))
+        await ask(session, check_source, body)
     except TiphysError as error:
-        await list_apps(session)  # a cluster that is down, or lacks the CRD, is the plainer cause
+        await ask(session, list_apps)  # a cluster that is down, or lacks the CRD, is the plainer cause
         raise TiphysError(f"{error}\nNothing was changed. To go ahead anyway, add --validate=false.") from None
 
 

@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tiphys.cli.command import command
-from tiphys.cli.connection import app_argument, apps_argument, choose_apps, connected, selector_option, timeout_option
+from tiphys.cli.connection import (
+    app_argument,
+    apps_argument,
+    ask,
+    choose_apps,
+    connected,
+    selector_option,
+    timeout_option,
+)
 from tiphys.cli.text import confirm, print_table, printable
 from tiphys.model.errors import TiphysError
 
@@ -41,22 +49,25 @@ async def delete(
 ) -> None:
     """Delete applications, and by default their resources. It first shows what goes and what stays."""
     from tiphys.cli.waiting import wait_until_gone
-    from tiphys.service.apps import delete_app
-    from tiphys.service.deleting import DeletionPreview
+    from tiphys.service.apps import delete_app, find_app
+    from tiphys.service.deleting import preview_deletion
 
-    apps, preview = await choose_apps(session, names, selector), await DeletionPreview.read(session)
-    for app in apps:
-        _print_fates(await preview.of(app, cascade=cascade, beside=tuple(other.name for other in apps)))
-    if not yes and not sys.stdin.isatty() and any(map(preview.needs_confirmation, apps)):
+    apps = await choose_apps(session, names, selector)
+    previews = [await ask(session, preview_deletion, app, cascade, tuple(other.name for other in apps)) for app in apps]
+    for preview in previews:
+        _print_fates(preview.fate)
+    if not yes and not sys.stdin.isatty() and any(preview.needs_confirmation for preview in previews):
         raise TiphysError("nothing was deleted: there is no terminal to ask on, so add --yes")
     for app in apps:
         if not yes and sys.stdin.isatty() and not confirm(f"Delete '{app.name}'{' and its resources' * cascade}?"):
             click.echo(f"application '{app.name}' was kept")
             continue
-        await delete_app(session, app.name, cascade=cascade, background=flags["propagation_policy"] == "background")
+        await ask(
+            session, delete_app, app.name, cascade=cascade, background=flags["propagation_policy"] == "background"
+        )
         if flags["wait"]:
             await wait_until_gone(session, app, flags["timeout"])
-        lingers = not flags["wait"] and await session.applications.find(app.name)
+        lingers = None if flags["wait"] else await ask(session, find_app, app.name)
         click.echo(
             f"application '{app.name}' deleted" + ("; it stays until a controller has cleaned up" if lingers else "")
         )
@@ -68,16 +79,17 @@ async def delete(
 @connected
 async def confirm_deletion(session: Session, name: str, yes: bool) -> None:
     """Approve the prunes and deletions that are waiting now, and no later ones. On a terminal it asks first."""
+    from tiphys.model.application import HELD_PRUNES
     from tiphys.service.apps import get_app
     from tiphys.service.deleting import approve_deletions, awaiting_approval
 
-    app = await get_app(session, name)
-    if not (waiting := await awaiting_approval(session, app)):
+    app = await ask(session, get_app, name)
+    if not (waiting := await ask(session, awaiting_approval, app)):
         click.echo(f"nothing of '{app.name}' waits for approval")
         return
     click.echo("".join(f"  {printable(key)}\n" for key in waiting), nl=False)
     if yes or not sys.stdin.isatty() or confirm(f"Delete these {len(waiting)}?"):
-        await approve_deletions(session, app)
+        await ask(session, approve_deletions, app.name, app.annotations.get(HELD_PRUNES, ""))
         click.echo(f"application '{app.name}': their deletion is approved")
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tiphys.cli.command import command, duration
-from tiphys.cli.connection import app_argument, connected
+from tiphys.cli.connection import app_argument, ask, connected
 from tiphys.cli.text import printable
 
 if TYPE_CHECKING:
@@ -24,7 +24,9 @@ async def pause(session: Session, name: str, length: str, reason: str) -> None:
     from tiphys.model.times import parse_duration
     from tiphys.service.pausing import pause_app
 
-    click.echo(printable(f"application '{name}' is {await pause_app(session, name, parse_duration(length), reason)}"))
+    click.echo(
+        printable(f"application '{name}' is {await ask(session, pause_app, name, parse_duration(length), reason)}")
+    )
 
 
 @command()
@@ -35,8 +37,8 @@ async def resume(session: Session, name: str) -> None:
     from tiphys.service.apps import get_app
     from tiphys.service.pausing import resume_app
 
-    app = await get_app(session, name)
-    click.echo(f"application '{app.name}' {'resumed' if await resume_app(session, app) else 'was not paused'}")
+    app = await ask(session, get_app, name)
+    click.echo(f"application '{app.name}' {'resumed' if await ask(session, resume_app, app) else 'was not paused'}")
 
 
 COMMANDS = (pause, resume)

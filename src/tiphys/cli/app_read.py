@@ -9,6 +9,7 @@ import click
 from tiphys.cli.command import command
 from tiphys.cli.connection import (
     app_argument,
+    ask,
     connected,
     output_option,
     refresh_options,
@@ -55,7 +56,7 @@ async def list_(
 
     apps = [
         app
-        for app in await list_apps(session, selector)
+        for app in await ask(session, list_apps, selector)
         if (not projects or app.project in projects)
         and any(is_chosen(source) for source in sources_in(app.section("spec")) or [{}])
         and (not cluster or cluster in (app.text("spec", "destination", field) for field in ("server", "name")))
@@ -92,9 +93,9 @@ async def get(
     from tiphys.service.following import refresh_app
 
     app = await (
-        refresh_app(session, name, hard=hard_refresh, seconds=timeout)
+        ask(session, refresh_app, name, hard=hard_refresh, seconds=timeout)
         if refresh or hard_refresh
-        else get_app(session, name)
+        else ask(session, get_app, name)
     )
     await show_app(session, app, output, operation=show_operation, params=show_params)
 
@@ -109,19 +110,19 @@ async def get(
 @connected
 async def diff(session: Session, name: str, exit_code: bool, diff_exit_code: int, output: str, **flags: Any) -> int:
     """Show how the cluster (-) differs from Git (+)."""
-    from tiphys.cli.app_view import change_as_data, print_difference
+    from tiphys.cli.app_view import print_difference
     from tiphys.service.apps import get_app
     from tiphys.service.comparing import diff_app
 
-    app = await get_app(session, name)
-    differences = await diff_app(session, app, chosen_revisions(app, flags))
+    app = await ask(session, get_app, name)
+    differences = await ask(session, diff_app, app, chosen_revisions(app, flags))
     if output in _DATA:
         rows = [
             {
                 "resource": found.key._asdict(),
                 "action": found.action,
                 "source": found.origin and found.origin._asdict(),
-                "changes": list(map(change_as_data, found.changes)),
+                "changes": [change.to_json() for change in found.changes],
             }
             for found in differences
         ]
@@ -143,7 +144,7 @@ async def history(session: Session, name: str, output: str) -> None:
     from tiphys.model.source import short_revisions
     from tiphys.service.apps import get_app
 
-    entries = (await get_app(session, name)).history
+    entries = (await ask(session, get_app, name)).history
     if output in _DATA:
         print_data(mask_logins(entries), output)
     elif output == "id":
@@ -173,8 +174,8 @@ async def resources(session: Session, name: str, output: str) -> None:
     from tiphys.service.apps import get_app
     from tiphys.service.tree import listed_resources, resource_tree
 
-    app = await get_app(session, name)
-    nodes = listed_resources(app) if output == "wide" else await resource_tree(session, app)
+    app = await ask(session, get_app, name)
+    nodes = listed_resources(app) if output == "wide" else await ask(session, resource_tree, app)
     drift = await drift_of(session, app)
     if output in _DATA:
         print_data([node_as_data(node, drift) for node in nodes], output)
@@ -194,10 +195,12 @@ async def manifests(session: Session, name: str, source: str, output: str, **fla
     from tiphys.service.apps import get_app
     from tiphys.service.comparing import desired_manifests, live_manifests
 
-    app = await get_app(session, name)
+    app = await ask(session, get_app, name)
     if (revisions := chosen_revisions(app, flags)) and source == "live":
         raise click.UsageError("--revision needs --source git")
-    bodies = await (live_manifests(session, app) if source == "live" else desired_manifests(session, app, revisions))
+    bodies = await (
+        ask(session, live_manifests, app) if source == "live" else ask(session, desired_manifests, app, revisions)
+    )
     if output == "json":
         print_data(bodies, output)
         return
@@ -237,7 +240,7 @@ async def logs(
     if until_time and not parse_time(until_time):
         raise click.BadParameter("write it as in 2026-01-31T09:00:00Z", param_hint="--until-time")
     under = ResourceFilter(*(options.pop(field) for field in ("group", "kind", "resource_namespace", "resource_name")))
-    pods = await find_pods(session, await get_app(session, name), under, options["container"])
+    pods = await ask(session, find_pods, await ask(session, get_app, name), under, options["container"])
     fold = str if match_case else str.casefold
 
     def show(pod: str, line: str) -> None:
@@ -261,7 +264,7 @@ async def events(session: Session, name: str, output: str) -> None:
     from tiphys.service.activity import event_time, list_events
     from tiphys.service.apps import get_app
 
-    found = await list_events(session, await get_app(session, name))
+    found = await ask(session, list_events, await ask(session, get_app, name))
     if output in _DATA:
         print_data(found, output)
         return

@@ -14,6 +14,7 @@ from tiphys.cli.command import command, duration, split_pair
 from tiphys.cli.connection import (
     app_argument,
     apps_argument,
+    ask,
     choose_apps,
     connected,
     output_option,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from tiphys.model.application import Application
     from tiphys.service.session import Session
 
+Start = Callable[[], Awaitable["Application"]]
 _SYNC_OPTIONS = {"replace": "Replace", "server_side": "ServerSideApply", "apply_out_of_sync_only": "ApplyOutOfSyncOnly"}
 
 _progress_options = together(timeout_option, output_option("wide", "tree", "tree=detailed", "json", "yaml"))
@@ -79,7 +81,7 @@ async def sync(session: Session, names: tuple[str, ...], selector: str, projects
             request = await _sync_request(session, app, flags)
             if flags["preview_changes"] and not await _previewed(session, app, flags):
                 continue
-            start = partial(start_sync, session, app.name, request, _extras(flags))
+            start: Start = partial(ask, session, start_sync, app.name, request, _extras(flags))
             if not flags["detach"]:
                 await show(app := await _follow(session, app.name, start, flags["timeout"], output))
                 worst = max(worst, _exit_code(app, minds_strays=True))
@@ -107,9 +109,10 @@ async def wait(
 ) -> None:
     """Wait for applications; by default until Synced, Healthy and idle."""
     from tiphys.cli.waiting import Goal, Progress, wait_for, wait_until_gone
+    from tiphys.service.apps import find_app
 
     if flags["delete"]:
-        found = [await session.applications.find(name.rpartition("/")[2]) for name in names]
+        found = [await ask(session, find_app, name.rpartition("/")[2]) for name in names]
         for doomed in filter(None, found or await choose_apps(session, names, selector)):
             await wait_until_gone(session, doomed, timeout)
         return
@@ -135,8 +138,8 @@ async def rollback(session: Session, name: str, entry: int | None, prune: bool, 
     from tiphys.service.apps import get_app
     from tiphys.service.syncing import roll_back
 
-    app = await get_app(session, name)
-    start = partial(roll_back, session, app.name, entry, prune=prune)
+    app = await ask(session, get_app, name)
+    start = partial(ask, session, roll_back, app.name, entry, prune=prune)
     app = await _follow(session, app.name, start, timeout, output)
     with _showing(session, output, is_one=True) as show:
         await show(app)
@@ -150,7 +153,7 @@ async def terminate_op(session: Session, name: str) -> None:
     """Stop the running sync, and delete its running hooks."""
     from tiphys.service.syncing import terminate_operation
 
-    click.echo(f"Application '{(await terminate_operation(session, name)).name}' operation terminating")
+    click.echo(f"Application '{(await ask(session, terminate_operation, name)).name}' operation terminating")
 
 
 async def _sync_request(session: Session, app: Application, flags: Json) -> Json:
@@ -176,12 +179,12 @@ async def _resources(session: Session, app: Application, flags: Json) -> list[Js
 
     keys = []
     if flags["resources"]:
-        keys = chosen_resources(await refresh_app(session, app.name, seconds=flags["timeout"]), flags["resources"])
+        keys = chosen_resources(await ask(session, refresh_app, app.name, seconds=flags["timeout"]), flags["resources"])
     if flags["labels"]:
         from tiphys.service.comparing import desired_manifests
 
         wanted = dict(split_pair(text, "--label") for text in flags["labels"])
-        bodies = await desired_manifests(session, app, chosen_revisions(app, flags))
+        bodies = await ask(session, desired_manifests, app, chosen_revisions(app, flags))
         labelled = [body for body in bodies if wanted.items() <= (dig(body, "metadata", "labels") or {}).items()]
         if not labelled:
             raise click.BadParameter(f"no resource of {app.name} has these labels", param_hint="--label")
@@ -213,16 +216,14 @@ async def _previewed(session: Session, app: Application, flags: Json) -> bool:
     from tiphys.cli.app_view import print_difference
     from tiphys.service.comparing import diff_app
 
-    differences = await diff_app(session, app, chosen_revisions(app, flags))
+    differences = await ask(session, diff_app, app, chosen_revisions(app, flags))
     with redirect_stdout(sys.stderr if _is_data(flags["output"]) else sys.stdout):
         for difference in differences:
             print_difference(difference)
     return not differences or flags["assume_yes"] or confirm(f"Sync '{app.name}'?")
 
 
-async def _follow(
-    session: Session, name: str, start: Callable[[], Awaitable[Application]], timeout: int, output: str
-) -> Application:
+async def _follow(session: Session, name: str, start: Start, timeout: int, output: str) -> Application:
     from tiphys.cli.waiting import Progress, run_operation
 
     app = await run_operation(session, name, start, Progress(quiet=_is_data(output)), timeout)

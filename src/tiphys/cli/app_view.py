@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tiphys.cli.connection import ask
 from tiphys.cli.text import print_data, print_table, printable, status_word, styled
 from tiphys.engine.changes import ABSENT, Change
 from tiphys.model.application import Application
@@ -48,7 +49,7 @@ async def show_app(
         _print_fields(_operation(app))
     if app.resources:
         click.echo()
-        nodes = listed_resources(app) if form == "wide" else await resource_tree(session, app)
+        nodes = listed_resources(app) if form == "wide" else await ask(session, resource_tree, app)
         print_resources(nodes, await drift_of(session, app))
     return None
 
@@ -65,7 +66,7 @@ async def drift_of(session: Session, app: Application) -> Drift:
     try:
         return {
             found.key: found.changes
-            for found in await diff_app(session, app, revisions_in(app.section("status", "sync")))
+            for found in await ask(session, diff_app, app, revisions_in(app.section("status", "sync")))
         }
     except TiphysError as error:
         click.echo(f"The differing fields cannot be shown: {printable(error)}", err=True)
@@ -103,15 +104,8 @@ def node_as_data(node: Node, drift: Drift) -> Json:
         "message": node.message,
         "hook": node.is_hook,
         "requiresPruning": node.needs_pruning,
-        "changes": [change_as_data(change) for change in drift.get(node.key, ())],
+        "changes": [change.to_json() for change in drift.get(node.key, ())],
         "children": [node_as_data(child, drift) for child in node.children],
-    }
-
-
-def change_as_data(change: Change) -> Json:
-    values = {"live": change.live, "desired": change.desired}
-    return {"path": change.field, "manager": change.manager} | {
-        side: value for side, value in values.items() if value is not ABSENT
     }
 
 

@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import click
 from click.shell_completion import CompletionItem
 
+from tiphys.cli.saved_login import SavedLogin
 from tiphys.cli.text import remark
 from tiphys.model.errors import TiphysError
 
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from tiphys.model.application import Application
     from tiphys.service.session import Session
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -30,15 +34,49 @@ class Connection(NamedTuple):
         access = find_access(self.kubeconfig, self.context)
         return access, self.namespace or access.namespace
 
+    @property
+    def login(self) -> SavedLogin | None:
+        return None if self.kubeconfig or self.context else SavedLogin.read()
+
     def call(self, action: Callable[["Session"], Awaitable[Any]]) -> Any:
-        from tiphys.host.concurrency import run
+        """Through the server, if the user is logged in and names no kubeconfig."""
+        if not (login := self.login):
+            return self.call_cluster(action)
+        if self.namespace not in (None, login.namespace):
+            raise TiphysError(f"{login.server} serves the namespace {login.namespace}, not {self.namespace}")
+        return call_server(login, action)
+
+    def call_cluster(self, action: Callable[["Session"], Awaitable[Any]]) -> Any:
         from tiphys.service.session import open_session
 
-        async def connected() -> Any:
-            async with open_session(*self.resolve(), remark) as session:
-                return await action(session)
+        return _run_in(lambda: open_session(*self.resolve(), remark), action)
 
-        return run(connected())
+
+def call_server(login: SavedLogin, action: Callable[["Session"], Awaitable[Any]]) -> Any:
+    from tiphys.service.through_server import open_server_session
+
+    return _run_in(lambda: open_server_session(login.access, remark), action)
+
+
+def _run_in(
+    opened: Callable[[], AbstractAsyncContextManager["Session"]], action: Callable[["Session"], Awaitable[Any]]
+) -> Any:
+    from tiphys.host.concurrency import run
+
+    async def connected() -> Any:
+        async with opened() as session:
+            return await action(session)
+
+    return run(connected())
+
+
+async def ask(
+    session: "Session", function: "Callable[Concatenate[Session, P], Awaitable[T]]", *args: P.args, **kwargs: P.kwargs
+) -> T:
+    """Every command calls the service through this, so that it also works through a server."""
+    from tiphys.service import through_server
+
+    return await through_server.ask(session, function, *args, **kwargs)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -51,7 +89,10 @@ def connection_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @together(
         click.option(
-            "--kubeconfig", type=click.Path(), help="[default: $KUBECONFIG, the pod's account, or ~/.kube/config]"
+            "--kubeconfig",
+            type=click.Path(),
+            envvar="TIPHYS_KUBECONFIG",
+            help="[default: the server of `tiphys login`, $KUBECONFIG, the pod's account, or ~/.kube/config]",
         ),
         click.option("--context", "--kube-context", help="The kubeconfig context to use."),
         click.option(
@@ -81,11 +122,22 @@ def connected(command: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
     return wrapper
 
 
+def connected_to_cluster(command: Callable[..., Awaitable[Any]]) -> Callable[..., Any]:
+    """Like `connected`, for a command that is about the cluster itself and never goes through a server."""
+
+    @connection_options
+    @functools.wraps(command)
+    def wrapper(connection: Connection, **arguments: Any) -> Any:
+        return connection.call_cluster(lambda session: command(session, **arguments))
+
+    return wrapper
+
+
 def _complete_app(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
     from tiphys.service.apps import list_apps
 
     try:
-        apps = Connection(*map(context.params.get, Connection._fields)).call(list_apps)
+        apps = Connection(*map(context.params.get, Connection._fields)).call(lambda session: ask(session, list_apps))
     except TiphysError:
         return []
     return [CompletionItem(app.name) for app in apps if app.name.startswith(typed)]
@@ -129,8 +181,8 @@ async def choose_apps(
     if bool(names) == bool(selector or projects):
         raise click.UsageError("either name applications, or choose them with --selector")
     if names:
-        return [await get_app(session, name) for name in names]
-    apps = [app for app in await list_apps(session, selector) if not projects or app.project in projects]
+        return [await ask(session, get_app, name) for name in names]
+    apps = [app for app in await ask(session, list_apps, selector) if not projects or app.project in projects]
     if not apps:
         raise TiphysError(f"no application matches {selector or ', '.join(projects)}")
     return apps

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tiphys.cli.command import command
-from tiphys.cli.connection import connected, output_option
+from tiphys.cli.connection import connected_to_cluster, output_option
 from tiphys.cli.text import print_data, printable, remark, styled
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _STATUS_WIDTH, _AREA_WIDTH, _TEXT_WIDTH = 13, 14, 90
 )
 @click.option("--print-fix", is_flag=True, help="Print only the YAML that grants the missing permissions.")
 @output_option("wide", "json", "yaml")
-@connected
+@connected_to_cluster
 async def doctor(session: Session, account: str | None, print_fix: bool, output: str) -> int:
     """Check an installation, ours or Argo CD's. It writes nothing, and exits 1 on a problem."""
     from tiphys.model.errors import InvalidSpec

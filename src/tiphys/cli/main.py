@@ -15,6 +15,7 @@ from tiphys.cli import (
     app_sync,
     doctor,
     health,
+    login,
     migrate,
     plan,
     run,
@@ -41,7 +42,7 @@ def tiphys() -> None:
 
 @tiphys.group()
 def app() -> None:
-    """Manage Applications, straight against a kubeconfig."""
+    """Manage Applications, with a kubeconfig or through a server."""
 
 
 @tiphys.command()
@@ -55,7 +56,7 @@ def completion(shell: str) -> None:
     click.echo(script(tiphys, {}, "tiphys", "_TIPHYS_COMPLETE").source())
 
 
-for command in (*run.COMMANDS, why.why, plan.plan, doctor.doctor, health.health, migrate.migrate):
+for command in (*run.COMMANDS, *login.COMMANDS, why.why, plan.plan, doctor.doctor, health.health, migrate.migrate):
     tiphys.add_command(command)
 for command in (
     *app_read.COMMANDS,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tiphys.cli.command import command
-from tiphys.cli.connection import connected, health_scripts_option, output_option
+from tiphys.cli.connection import connected_to_cluster, health_scripts_option, output_option
 from tiphys.cli.text import print_data, print_table, printable, styled
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def migrate() -> None:
 @command()
 @health_scripts_option
 @output_option("wide", "json", "yaml")
-@connected
+@connected_to_cluster
 async def check(session: Session, health_scripts: tuple[HealthScript, ...], output: str) -> int:
     """Say what would change if Tiphys took over. It writes nothing, and exits 1 if anything needs attention."""
     from tiphys.service.migration import check_migration
@@ -66,14 +66,12 @@ def _print_report(report: MigrationCheck) -> None:
 
 
 def _as_data(app: AppCheck) -> dict[str, Any]:
-    from tiphys.cli.app_view import change_as_data
-
     writes = [
         {
             "resource": write.key._asdict(),
             "action": write.action,
             "hook": write.is_hook,
-            "changes": list(map(change_as_data, write.changes)),
+            "changes": [change.to_json() for change in write.changes],
         }
         for write in app.writes
     ]

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tiphys.cli.command import command
-from tiphys.cli.connection import app_argument, connected, output_option
+from tiphys.cli.connection import app_argument, ask, connected, output_option
 from tiphys.cli.source_choice import chosen_revisions, revision_options
 from tiphys.cli.text import print_data
+from tiphys.model.errors import TiphysError
 
 if TYPE_CHECKING:
     from tiphys.service.session import Session
@@ -32,18 +33,20 @@ async def plan(session: Session, name: str, local: Path | None, output: str, **f
 
     It writes nothing. It exits 0 for no change, 1 for changes, and 2 if the sync would fail.
     """
-    from tiphys.cli.plan_view import plan_as_data, plan_as_markdown, print_plan
+    from tiphys.cli.plan_view import plan_as_markdown, print_plan
     from tiphys.service.apps import get_app
     from tiphys.service.planning import plan_app
 
-    app = await get_app(session, name)
+    app = await ask(session, get_app, name)
     if (revisions := chosen_revisions(app, flags)) and local:
         raise click.UsageError("give either --revision or --local")
-    planned = await plan_app(session, app, revisions, local)
+    if local and session.is_remote:
+        raise TiphysError("--local needs --kubeconfig; through a server, push a branch and give --revision")
+    planned = await ask(session, plan_app, app, revisions, local)
     if output == "wide":
         print_plan(planned)
     elif output == "markdown":
         click.echo(plan_as_markdown(planned))
     else:
-        print_data(plan_as_data(planned), output)
+        print_data(planned.to_json(), output)
     return 2 if planned.would_fail else int(planned.has_changes)

@@ -1,4 +1,4 @@
-"""A plan as text, as Markdown and as data."""
+"""A plan as text and as Markdown."""
 
 import re
 from collections import Counter
@@ -6,11 +6,10 @@ from collections.abc import Iterator
 
 import click
 
-from tiphys.cli.app_view import change_as_data, diff_lines
+from tiphys.cli.app_view import diff_lines
 from tiphys.cli.text import printable, styled
-from tiphys.model.objects import Json
 from tiphys.model.source import short_revisions
-from tiphys.service.planning import ACCEPTED, REFUSED, AppPlan, PlannedStep
+from tiphys.service.planned import ACCEPTED, REFUSED, AppPlan, PlannedStep
 
 _SIGNS = {"create": "+", "prune": "-", "replace": "!", "hook": ">", "hand over": ">", "update": "~"}
 _COLOURS = {"+": "green", "-": "red", "!": "red", "~": "yellow", "@": "cyan"}
@@ -39,20 +38,6 @@ def print_plan(top: AppPlan) -> None:
                 click.echo(printable(f"{label}: {text}"))
     if top.would_fail:
         click.echo(styled("\nThe sync would fail.", fg="red", bold=True))
-
-
-def plan_as_data(plan: AppPlan) -> Json:
-    return {
-        "app": plan.app,
-        "revisions": list(plan.revisions),
-        "wouldFail": plan.would_fail,
-        "changes": [_step_as_data(step) for step in plan.steps if step.is_change],
-        "hooks": [_step_as_data(step) for step in plan.steps if step.action == "hook"],
-        "handOvers": [_step_as_data(step) for step in plan.steps if step.action == "hand over"],
-        "errors": plan.errors,
-        "warnings": plan.warnings,
-        "children": list(map(plan_as_data, plan.children)),
-    }
 
 
 def plan_as_markdown(top: AppPlan) -> str:
@@ -115,22 +100,6 @@ def _notes(step: PlannedStep) -> Iterator[str]:
 
 def _diff(step: PlannedStep) -> list[str]:
     return [line for change in step.changes for line in diff_lines(change)]
-
-
-def _step_as_data(step: PlannedStep) -> Json:
-    return {
-        "resource": step.key._asdict(),
-        "action": step.action,
-        "phase": step.phase,
-        "wave": step.wave,
-        "source": step.source and step.source._asdict(),
-        "verdict": step.verdict,
-        "message": step.message,
-        "fields": list(map(change_as_data, step.changes)),
-        "manifest": step.body,
-        "held": step.is_held,
-        "takesAlong": [key._asdict() for key in step.takes_along],
-    }
 
 
 def _row(step: PlannedStep) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from tiphys.cli.saved_login import login_file
 from tiphys.cli.text import print_table, printable, status_word, styled
 from tiphys.cli.waiting import describe_trouble
 from tiphys.cli.why_view import print_explanation
@@ -32,6 +33,8 @@ class SandboxView:
     def started(self, places: Places) -> None:
         self._places = places
         click.echo(f"\nexport KUBECONFIG={shlex.quote(str(places.kubeconfig))}")
+        if login_file().exists():  # or commands would go to that server
+            click.echo("export TIPHYS_KUBECONFIG=$KUBECONFIG")
         programs = {"tiphys": sys.argv[0], "kubectl": places.kubectl}
         if folders := [str(Path(path).absolute().parent) for name, path in programs.items() if not shutil.which(name)]:
             click.echo(f"export PATH={shlex.quote(os.pathsep.join(folders))}{os.pathsep}$PATH")

@@ -8,6 +8,7 @@ from tiphys.cli.command import command
 from tiphys.cli.connection import (
     Connection,
     app_argument,
+    ask,
     connected,
     connection_options,
     health_scripts_option,
@@ -44,9 +45,11 @@ def why(
     from tiphys.service.explaining import explain_app, explain_unwell_apps
 
     async def look(session: Session) -> list[Explanation]:
+        if health_scripts and session.is_remote:
+            raise TiphysError("a server uses its own health scripts; --health-scripts needs --kubeconfig")
         if name is None:
-            return await explain_unwell_apps(session, selector, health_scripts)
-        return [await explain_app(session, await get_app(session, name), health_scripts)]
+            return await ask(session, explain_unwell_apps, selector, health_scripts)
+        return [await ask(session, explain_app, await ask(session, get_app, name), health_scripts)]
 
     try:
         found: list[Explanation] = connection.call(look)
@@ -70,9 +73,9 @@ async def logbook(session: Session, name: str, output: str) -> None:
     """Show the edits that syncs undid, and the syncs and hooks that failed."""
     from tiphys.cli.why_view import print_logbook
     from tiphys.service.apps import get_app
-    from tiphys.service.explaining import app_logbook
+    from tiphys.service.explaining import logbook_entries
 
-    entries = (await app_logbook(session, await get_app(session, name))).entries
+    entries = await ask(session, logbook_entries, await ask(session, get_app, name))
     if output == "wide":
         print_logbook(entries)
     else:

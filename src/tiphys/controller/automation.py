@@ -52,7 +52,9 @@ class Automation:
             decision = Decision(successor=await self._successor(subject, comparison, brakes), retries_now=cause_is_gone)
         else:
             brakes = brakes._replace(cause_is_gone=cause_is_gone)
-            is_untouched = await self._is_untouched_since_last_sync(subject, comparison)
+            is_untouched = (bool(unready) or GENERATE_PATHS in app.annotations) and await self._is_untouched(
+                subject, comparison
+            )
             decision = decide_auto_sync(app, comparison, fights, time.time(), is_untouched=is_untouched, brakes=brakes)
         problem = dependency_problem(app, self._find) if names else ""
         waiting = f"the automated sync waits until {', '.join(decision.awaited)} is Synced and Healthy"
@@ -93,13 +95,12 @@ class Automation:
         self._unfounded_retries += 1
         return self._unfounded_retries <= _MOST_UNFOUNDED_RETRIES, None
 
-    async def _is_untouched_since_last_sync(self, subject: Subject, comparison: Comparison) -> bool:
-        """With this annotation, Argo CD takes a commit to other files for no reason to sync, and so do we."""
-        app, synced = subject.app, revisions_in(subject.app.operation_state.get("syncResult"))
-        if (
-            GENERATE_PATHS not in app.annotations
-            or comparison.sync != OUT_OF_SYNC
-            or synced in ((), comparison.revisions)
-        ):
+    async def _is_untouched(self, subject: Subject, comparison: Comparison) -> bool:
+        """With manifest-generate-paths, Argo CD takes a commit to other files for no reason to sync, and so do we.
+
+        Nor may such a commit make a heal wait for the apps that this one depends on.
+        """
+        synced = revisions_in(subject.app.operation_state.get("syncResult"))
+        if comparison.sync != OUT_OF_SYNC or synced in ((), comparison.revisions):
             return False
         return await self._comparer.same_render_at(subject, synced) is not None

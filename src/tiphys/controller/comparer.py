@@ -7,7 +7,15 @@ from dataclasses import replace
 from tiphys.controller.scripted_health import ScriptedHealth
 from tiphys.controller.verdicts import Verdicts
 from tiphys.controller.world import Subject, World
-from tiphys.engine.comparison import Comparison, Live, ResourceState, Verdict, resource_states, shared_resources
+from tiphys.engine.comparison import (
+    Comparison,
+    Live,
+    ResourceState,
+    Verdict,
+    resource_states,
+    shared_resources,
+    with_edits_masked,
+)
 from tiphys.engine.managed_namespace import NAMESPACE_KIND, namespace_differs, namespace_key
 from tiphys.engine.support import reasons_to_keep_out, unsupported_in_use
 from tiphys.engine.targets import Condition, Desired, Stamp, Target, prepare
@@ -71,7 +79,7 @@ class Comparer:
                 verdicts = await self._with_additions(verdicts, desired, live, subject)
         except InvalidSpec as error:
             return comparison.with_error("ComparisonError", str(error))
-        resources = resource_states(app.name, desired, live, verdicts)
+        resources = with_edits_masked(resource_states(app.name, desired, live, verdicts))
         if not desired:
             return replace(comparison, resources=resources)
         return replace(

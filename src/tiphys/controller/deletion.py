@@ -58,8 +58,7 @@ class Deleter:
         live = await self.comparer.view(subject, desired)
         if not subject.safeguards.hand_over:
             return teardown_step(app, desired, live, time.time()), live
-        family = self.neighbours.family
-        teardown = teardown_step(app, desired, live, time.time(), lambda key: family.heir_of(key, (app.name,)))
+        teardown = teardown_step(app, desired, live, time.time(), self.neighbours.family)
         is_for_good = not phase and (teardown.delete or teardown.hand_over)
         if is_for_good and (awaited := self.neighbours.not_caught_up(app, self.since)):
             return Teardown(waiting_for=f"waiting until {awaited[0]} has been compared", wake_at=time.time() + 1), live

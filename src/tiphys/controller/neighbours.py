@@ -12,13 +12,14 @@ from tiphys.engine.family import Family, declared_in_status
 from tiphys.model.application import SKIP_RECONCILE, Application
 from tiphys.model.live import HEALTHY, SYNCED
 from tiphys.model.objects import APPLICATION, ResourceKey
-from tiphys.model.source import repository_identity
+from tiphys.model.source import repository_identity, sources_in
 from tiphys.sources.remote import Remote
 from tiphys.sources.remotes import Remotes
 
 # Longer than a render may take. An app that has not answered by then is broken, and blocks nothing.
 _PATIENCE_SECONDS = 120
-_PATIENCE_WITH_A_PARENT = 20
+_PATIENCE_WITH_A_PARENT = 20  # that is not syncing
+_PATIENCE_WITH_A_STRANGER = 5  # a new app on another repository
 
 
 class _Seen(NamedTuple):
@@ -36,7 +37,7 @@ class Neighbours:
         wake: Callable[[str], None],
         relist: Callable[[Remote, float], object],
     ) -> None:
-        self.family = Family(self._app, self._declarers)
+        self.family = Family(self._app, self._declarers, lambda: self._declared_by.keys())
         self._installation, self._remotes, self._wake, self._relist = installation, remotes, wake, relist
         self._seen: dict[str, _Seen] = {}
         self._declared_by: defaultdict[ResourceKey, set[str]] = defaultdict(set)
@@ -95,7 +96,16 @@ class Neighbours:
                 continue
             shared = [one for one in self._remotes.used_by(other.name) if one in own or _identity(one) in identities]
             seen = self._seen.get(other.name)
-            is_bringing = seen and shared and seen.brings_apps and waited < _PATIENCE_WITH_A_PARENT
+            urls = (str(source.get("repoURL")) for source in sources_in(other.section("spec")))
+            if (
+                not seen
+                and waited > _PATIENCE_WITH_A_STRANGER
+                and identities.isdisjoint(map(repository_identity, urls))
+            ):
+                continue
+            is_bringing = (
+                seen and shared and seen.brings_apps and (other.is_syncing or waited < _PATIENCE_WITH_A_PARENT)
+            )
             if not self._is_current(other.name, shared, own, since) or is_bringing:
                 behind.append(other.name)
         self._wait(app.name, behind)

@@ -47,6 +47,9 @@ class OperationRunner:
         """Start the operation that the decision or the app asks for, or carry on with the one under way."""
         app, successor = self.record.app, decision.successor
         self.state = app.operation_state
+        if decision.resumes:
+            self.state = states.resumed(self.state)
+            return None  # the next run decides whether a newer commit takes its place
         if states.has_ended(self.state):
             self.state = states.started(decision.operation or app.operation or {}, time.time())
         elif self.state["phase"] == TERMINATING or app.operation is None:
@@ -75,12 +78,16 @@ class OperationRunner:
                 return await self._halt(comparison, progress)
             assert comparison.live is not None
             why = self._reason_to_give_way(successor)
-            taken = give_way(comparison.live, progress, why) if why else None
+            taken = (
+                give_way(comparison.live, progress, why, for_good=not why.startswith(STOPPED_BY_PAUSE)) if why else None
+            )
             if taken and taken.progress.phase != RUNNING:
                 return await self._give_way(taken, latest, successor)
             run = Run(operation, parse_time(started_at), frozenset(key for key, _ in progress.results))
             steps = self.steps_for(self.state)
-            taken = taken or await steps.take(self.executor.tasks, run, comparison, latest, self.record.app, progress)
+            taken = taken or await steps.take(
+                self.executor.tasks, run, comparison, latest, self.record.app, progress, self._announce
+            )
             await self.chronicle.record_failed_hooks(self.subject, comparison, started_at, progress, taken.progress)
             if taken.progress.phase != RUNNING:
                 return await self._end(await self._clean_up(taken))
@@ -146,6 +153,10 @@ class OperationRunner:
         if comparison.revisions:
             self.state = states.pinned(self.state, app, sources, comparison.revisions)
         return comparison
+
+    async def _announce(self) -> None:
+        if not self._is_on_record():
+            await self.save(self.state)
 
     def _is_on_record(self) -> bool:
         """Nothing is written to the cluster before the attempt, with its commit, has been saved."""

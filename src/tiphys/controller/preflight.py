@@ -66,7 +66,9 @@ async def check_writes(
             return Checked(task)
         except ApiError as error:
             said = f"{error} {await _parameters_of_policy(writer, str(error))}"
-            return Checked(task, "", str(error), not may_be_mended(task, said, plan, pending, live), error.is_malformed)
+            return Checked(
+                task, "", str(error), not may_be_mended(task, said, plan, pending, comparison), error.is_malformed
+            )
 
     return await map_concurrently(check, tasks)
 

@@ -100,7 +100,7 @@ class Reconciler:
         decision = await self._automation.decide(self.subject(record.app), comparison, self._chronicle.fights)
         pause = pause_at(record.app, time.time())
         times = [decision.wake_at, pause and pause.until]
-        if decision.operation or record.app.is_syncing:
+        if decision.operation or decision.resumes or record.app.is_syncing:
             times.append(await self._sync(record, comparison, decision))
         else:
             self._attempt = None

@@ -1,6 +1,7 @@
 """The next step of a sync, with the safeguards applied: spared prunes, hand-overs and the check before writing."""
 
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from tiphys.controller.neighbours import Neighbours
@@ -33,6 +34,7 @@ class SafeSteps:
         latest: Comparison,
         app: Application,
         progress: Progress,
+        announce: Callable[[], Awaitable[None]],
     ) -> Step:
         """`comparison` is at the commit being synced, and `latest` at the tracked one. `app` is as last written."""
         assert comparison.live is not None
@@ -45,6 +47,7 @@ class SafeSteps:
         will_write = not has_failed and any(not isinstance(action, Release) for action in taken.actions)
         if plan.dry_run or not (is_refused or will_write):
             return taken
+        await announce()  # a slow webhook can make the check take long
         refusals = await self._preflight.refusals(writer, plan, comparison, progress)
         results = [
             with_what_is_in_the_way(Result.of(task, REFUSED, ERROR, said), comparison) for task, said in refusals
@@ -59,7 +62,8 @@ class SafeSteps:
         self, plan: Plan, writer: TaskWriter, run: Run, comparison: Comparison, latest: Comparison, app: Application
     ) -> Plan:
         family, switches = self._neighbours.family, writer.subject.safeguards
-        plan = with_heirs(plan, comparison, family, switches)
+        is_approved = plan.deletion_approved and not app.is_approved_in_advance(time.time())
+        plan = with_heirs(replace(plan, deletion_approved=is_approved), comparison, family, switches)
         if run.operation.automated:
             plan = with_holds(plan, comparison, app, family, switches, time.time())
         # A sync by hand lists the refs anew, so until it has waited it may be ahead of `latest`.

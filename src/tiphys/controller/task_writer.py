@@ -6,11 +6,11 @@ from tiphys.controller.verdicts import Verdicts
 from tiphys.controller.world import Subject, World
 from tiphys.engine import hooks
 from tiphys.engine.ignore import Ignored
-from tiphys.engine.plan import Role, Task
+from tiphys.engine.plan import NEVER_RECREATED, Role, Task
 from tiphys.kube.errors import AlreadyExists, ApiError
 from tiphys.kube.writes import Writer, Written
 from tiphys.model.live import LiveObject
-from tiphys.model.objects import CRD, NAMESPACE, Json
+from tiphys.model.objects import Json
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,7 @@ class TaskWriter:
         if task.options.enabled("RespectIgnoreDifferences"):
             ignored = Ignored.for_resource(task.key, self.subject.ignore_rules)
             desired = (await self.verdicts.with_selections(ignored, desired, live)).kept_as_live(desired, live)
-        # Deleting a namespace or a CRD would take everything in it along.
-        forces = task.options.enabled("Force") and task.key.group_kind not in (NAMESPACE, CRD)
+        forces = task.options.enabled("Force") and task.key.group_kind not in NEVER_RECREATED
         if not (forces and replaces):
             try:
                 return await (writer.replace if replaces else writer.apply)(desired, live)

@@ -55,6 +55,7 @@ class Decision:
     awaited: tuple[str, ...] = ()  # the apps that hold a sync back
     successor: Json | None = None  # takes the place of the running sync, as soon as that only waits
     retries_now: bool = False
+    resumes: bool = False  # the sync that a pause stopped
 
 
 def decide_auto_sync(
@@ -69,7 +70,9 @@ def decide_auto_sync(
     """`is_untouched` says that the commits since the last sync count as none, by manifest-generate-paths."""
     if comparison.errors or app.is_syncing or app.deleting_since or not (policy := app.spec.automated):
         return Decision()
-    holds, is_unfinished = comparison.holds or Holds(), brakes.cause_is_gone or _was_paused_midway(app)
+    if _was_paused_midway(app):
+        return Decision(resumes=not brakes.is_paused)
+    holds, is_unfinished = comparison.holds or Holds(), brakes.cause_is_gone
     differing = [one for one in comparison.resources if one.makes_app_differ and (policy.prune or not one.is_stray)]
     due = [state for state in differing if not holds.waits(state.live, app)]
     if brakes.is_paused or not (due or comparison.namespace_differs or is_unfinished):

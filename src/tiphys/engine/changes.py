@@ -54,6 +54,11 @@ class Change(NamedTuple):
         live, desired = (value if value is ABSENT else MASK for value in (self.live, self.desired))
         return self._replace(live=live, desired=desired)
 
+    def to_json(self) -> dict[str, Any]:
+        values = {"live": self.live, "desired": self.desired}
+        present = {side: value for side, value in values.items() if value is not ABSENT}
+        return {"path": self.field, "manager": self.manager} | present
+
     def __str__(self) -> str:
         writer = f" (written by {self.manager})" if self.manager else ""
         return f"{self.field.removeprefix('spec.')}: live {show(self.live)}, desired {show(self.desired)}{writer}"

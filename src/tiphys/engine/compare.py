@@ -1,17 +1,19 @@
 """Whether one live object matches its manifest."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
-from tiphys.engine.changes import ABSENT, Change, Path
+from tiphys.engine.changes import ABSENT, Change, Item, Path
 from tiphys.engine.diff import Differences, departed, field_set
 from tiphys.engine.ignore import Ignored
 from tiphys.engine.last_applied import last_applied
 from tiphys.engine.normal_form import declarable
 from tiphys.engine.ownership import Owners, entries_of, is_applied_by_us, is_written_by_us, union
 from tiphys.engine.respelling import is_respelling
-from tiphys.model.masking import is_secret
+from tiphys.model.masking import SHORTEST_COPIED_SECRET, is_secret, mask_text
 from tiphys.model.objects import Json
+from tiphys.model.packed import pack
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +76,23 @@ def rewritten(local: LocalDifference, live: Json, changes: tuple[Change, ...]) -
     return tuple(found)
 
 
+def without_copied_secrets(changes: tuple[Change, ...], secrets: Collection[str]) -> tuple[Change, ...]:
+    """An edit may paste a Secret's value into another object."""
+
+    def masked(value: Any, hidden: list[str]) -> Any:
+        if isinstance(value, dict):
+            return {name: masked(item, hidden) for name, item in value.items()}
+        if isinstance(value, list):
+            return [masked(item, hidden) for item in value]
+        return mask_text(value, hidden) if isinstance(value, str) and any(one in value for one in hidden) else value
+
+    long = [secret for secret in secrets if len(secret) >= SHORTEST_COPIED_SECRET]
+    return tuple(
+        change._replace(live=masked(change.live, [one for one in long if one not in str(change.desired)]))
+        for change in changes
+    )
+
+
 def has_additions(live: Json) -> bool:
     """Whether a person or another tool has written to the object, which only a replace would undo."""
     writers = (entry for entry, _ in Owners.of(live).claims if entry.get("manager") != "kube-controller-manager")
@@ -81,4 +100,9 @@ def has_additions(live: Json) -> bool:
 
 
 def _distinct(changes: Iterable[Change]) -> tuple[Change, ...]:
-    return tuple({change.path: change for change in changes}.values())
+    """One list item has two names where one field set leaves out a default key, such as a port's protocol."""
+    distinct: dict[object, Change] = {}
+    for change in changes:
+        is_item = isinstance(change.path[-1], Item)
+        distinct.setdefault((change.path[:-1], pack(change.live)) if is_item else change.path, change)
+    return tuple(distinct.values())

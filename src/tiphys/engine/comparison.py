@@ -1,15 +1,17 @@
 """A whole app, compared with its cluster."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tiphys.engine.changes import Change
+from tiphys.engine.compare import without_copied_secrets
 from tiphys.engine.targets import Condition, Desired, Target
 from tiphys.model.application import Application
 from tiphys.model.directives import Directives
 from tiphys.model.errors import TiphysError
 from tiphys.model.holds import Holds
 from tiphys.model.live import BEST_TO_WORST, HEALTHY, MISSING, OUT_OF_SYNC, SYNCED, UNKNOWN, Health, LiveObject
+from tiphys.model.masking import secret_values
 from tiphys.model.objects import ApiKind, ResourceKey
 
 Live = Mapping[ResourceKey, LiveObject]
@@ -135,6 +137,21 @@ def resource_states(
         if key not in states and found.app == app and not found.has_parent and found.uid not in declared:
             states[key] = ResourceState(key, found.kind, hooks.get(key, found.directives), None, found)
     return tuple(states[key] for key in sorted(states))
+
+
+def secrets_of(resources: Iterable[ResourceState]) -> set[str]:
+    holders = (holder for state in resources if state.key.kind == "Secret" for holder in (state.live, state.target))
+    return {value for holder in holders if holder for value in secret_values(holder.body) if value}
+
+
+def with_edits_masked(resources: tuple[ResourceState, ...]) -> tuple[ResourceState, ...]:
+    is_edited = any(change.edit for state in resources for change in state.verdict.changes)
+    if not is_edited or not (secrets := secrets_of(resources)):
+        return resources
+    return tuple(
+        replace(state, verdict=replace(state.verdict, changes=without_copied_secrets(state.verdict.changes, secrets)))
+        for state in resources
+    )
 
 
 def shared_resources(app: str, resources: tuple[ResourceState, ...]) -> list[Condition]:

@@ -8,8 +8,9 @@ from tiphys.engine.diff import departed
 from tiphys.engine.ignore import Ignored
 from tiphys.engine.last_applied import last_applied
 from tiphys.engine.normal_form import declarable
-from tiphys.engine.ownership import edit_of, entries_of
+from tiphys.engine.ownership import edit_of, entries_of, is_applied_by_us
 from tiphys.engine.progress import APPLIED
+from tiphys.engine.tracking import TRACKING_ID
 from tiphys.model.masking import is_secret
 from tiphys.model.objects import Json, ResourceKey
 from tiphys.model.paths import Item, Path, value_at
@@ -40,12 +41,15 @@ def edits_in(state: ResourceState, comparison: Comparison, *, is_heal: bool = Fa
     """The changes that someone made to the live object since it was synced."""
     if not state.live or not state.verdict.changes or state.live.app not in ("", comparison.app.name):
         return ()
+    # `kubectl apply` takes our mark off, which is a side effect of an edit and not one of its own.
+    changes = [change for change in state.verdict.changes if change.path[-1] != TRACKING_ID] or state.verdict.changes
     if is_heal or is_at_synced_commit(comparison):
-        return tuple(change for change in state.verdict.changes if change.edit or _is_removal(change))
-    if not state.live.app:
+        return tuple(change for change in changes if change.edit or _is_removal(change))
+    body = state.live.body
+    if not state.live.app and not any(map(is_applied_by_us, entries_of(body))):
         return ()
-    previous = last_applied(state.live.body)
-    return tuple(change for change in state.verdict.changes if _was_edited(change, previous))
+    previous = last_applied(body)
+    return tuple(change for change in changes if _was_edited(change, previous))
 
 
 def deleted_since_sync(comparison: Comparison) -> set[ResourceKey]:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from tiphys.engine.needs import is_deployed_here
 from tiphys.model.application import CASCADE_FINALIZERS, Application
-from tiphys.model.objects import APPLICATION, CRD, ResourceKey
+from tiphys.model.objects import APPLICATION, CRD, NAMESPACE, ResourceKey
 
 
 class Family(NamedTuple):
     app: Callable[[ResourceKey], Application | None]
     declarers: Callable[[ResourceKey], Iterable[str]]  # names of apps that are not being deleted
+    declared: Callable[[], Iterable[ResourceKey]]
 
     @classmethod
     def of(cls, apps: Iterable[Application], declared: Mapping[str, Iterable[ResourceKey]] | None = None) -> "Family":
@@ -21,24 +22,38 @@ class Family(NamedTuple):
         for app in (app for app in by_key.values() if not app.deleting_since):
             for key in (declared or {}).get(app.name, declared_in_status(app)):
                 declarers[key].append(app.name)
-        return cls(by_key.get, lambda key: declarers.get(key, ()))
+        return cls(by_key.get, lambda key: declarers.get(key, ()), declarers.keys)
 
     def heir_of(self, key: ResourceKey, leaving: Collection[str]) -> str:
         """The app that gets an object which the apps in `leaving` give up, if any declares it."""
         return min((name for name in self.declarers(key) if name not in leaving), default="")
 
-    def taken_along(self, key: ResourceKey, seen: set[ResourceKey] | None = None) -> Iterator[ResourceKey]:
-        """All that is deleted with a child app, by its status."""
+    def resident_of(self, key: ResourceKey, leaving: Collection[str]) -> str:
+        """For a Namespace: an app that stays, and declares something in it."""
+        inside = (one for one in self.declared() if one.namespace == key.name) if key.group_kind == NAMESPACE else ()
+        return next(filter(None, (self.heir_of(one, leaving) for one in inside)), "")
+
+    def taken_along(
+        self, key: ResourceKey, leaving: set[str] | None = None, seen: set[ResourceKey] | None = None
+    ) -> Iterator[ResourceKey]:
+        """All that is deleted with a child app, by its status.
+
+        With `leaving`, what another app would get is left out, and the apps that go are added to it.
+        """
         seen = set() if seen is None else seen
         child = self.app(key) if key.group_kind == APPLICATION and key not in seen else None
         seen.add(key)
-        if not child or not cascades(child):
-            return
-        for row in child.resources:
+        if child and leaving is not None:
+            leaving.add(child.name)
+        for row in child.resources if child and cascades(child) else ():
             below = ResourceKey.from_row(row)
-            if not row.get("hook") and below.group_kind != CRD and below not in seen:
+            is_kept = below.group_kind == CRD or (leaving is not None and self.heir_of(below, leaving))
+            if not row.get("hook") and not is_kept and below not in seen:
                 yield below
-                yield from self.taken_along(below, seen)
+                yield from self.taken_along(below, leaving, seen)
+
+
+NO_FAMILY = Family(lambda _: None, lambda _: (), tuple)
 
 
 def cascades(app: Application) -> bool:

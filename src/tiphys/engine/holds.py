@@ -37,7 +37,7 @@ def review_holds(comparison: Comparison, app: Application, family: Family, switc
         if state.key in losses and (is_mass or _is_dangerous(state, losses[state.key], app))
     }
     lifted = frozenset(mark for mark in strays if mark not in held and (mark in before.held or mark in before.lifted))
-    return Holds(held, lifted, size if held else 0, gone if held else 0)
+    return Holds(held, lifted, size if is_mass else 0, gone if held else 0)
 
 
 def prunable(comparison: Comparison) -> list[ResourceState]:
@@ -63,11 +63,8 @@ def losses_of(
 ) -> Mapping[ResourceKey, list[ResourceKey]]:
     """For each stray that would be deleted: itself, and what goes with it."""
     doomed = [state.key for state in strays if not (hands_over and family.heir_of(state.key, (app,)))]
-    below = {key: list(family.taken_along(key)) for key in doomed}
-    leaving = {key.name for top in doomed for key in (top, *below[top]) if key.group_kind == APPLICATION}
-    return {
-        top: [top, *(key for key in below[top] if not (hands_over and family.heir_of(key, leaving)))] for top in doomed
-    }
+    leaving = {key.name for key in doomed if key.group_kind == APPLICATION} if hands_over else None
+    return {top: [top, *family.taken_along(top, leaving)] for top in doomed}
 
 
 def _size_of(comparison: Comparison, family: Family) -> int:

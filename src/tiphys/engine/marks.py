@@ -47,7 +47,7 @@ def frozen_warning(app: Application, comparison: Comparison) -> str:
     where = f"{first} and {len(others)} more" if others else first
     return (
         f"the chart or its values have changed since the random fields of {where} were frozen, so they may hide a real"
-        f" change; `tiphys app sync {app.name} --regenerate` renews them"
+        f" change; `tiphys app sync {app.name} --regenerate` gives them new values, passwords too"
     )
 
 

@@ -67,6 +67,13 @@ def retried(state: Json) -> Json:
     return fresh | {"message": f"Retrying. Attempt #{state.get('retryCount')}"}
 
 
+def resumed(state: Json) -> Json:
+    """Where a pause stopped it, so that no hook runs twice. An attempt that had failed waits for its retry again."""
+    has_failed = any(result.has_failed for result in progress_of(state).results.values())
+    kept = {name: value for name, value in state.items() if name != "finishedAt" or has_failed}
+    return kept | {"phase": RUNNING, "message": "resumed after a pause"}
+
+
 def with_next_commit(state: Json, latest: tuple[str, ...]) -> Json:
     """Says in the message of a waiting sync which commit comes after it, if any does."""
     applied, message = revisions_in(state.get("syncResult")), _NEXT.sub("", str(state.get("message") or ""))

@@ -13,7 +13,7 @@ from tiphys.engine.targets import Desired, Target
 from tiphys.model.application import Spec
 from tiphys.model.directives import POST_SYNC, PRE_SYNC, SYNC, SYNC_FAIL, SYNC_PHASES, Directives, SyncOptions
 from tiphys.model.manifest import Origin
-from tiphys.model.objects import CRD, NAMESPACE, ApiKind, ResourceKey
+from tiphys.model.objects import APPLICATION, CRD, NAMESPACE, ApiKind, ResourceKey
 from tiphys.model.operation import Operation
 
 # Within a wave, each tier is written at once, after the one before. Other kinds come last: custom resources, and
@@ -25,6 +25,8 @@ _TIERS = (
     "DaemonSet Pod ReplicationController ReplicaSet Deployment StatefulSet Job CronJob HorizontalPodAutoscaler Ingress",
 )
 _TIER_OF = {kind: tier for tier, kinds in enumerate(_TIERS) for kind in kinds.split()}
+# Deleting one of these would take everything in it along.
+NEVER_RECREATED = (NAMESPACE, CRD, APPLICATION)
 
 
 class Role(Enum):
@@ -96,6 +98,8 @@ def make_plan(comparison: Comparison, spec: Spec, run: Run) -> Plan:
     options = options.overridden_by(SyncOptions(("Force=true",) if operation.force else ()))
     chosen = [state for state in comparison.resources if state.is_compared and _is_chosen(state.key, operation)]
     writes = [task for state in chosen if state.target and (task := _apply_task(state, options, run))]
+    if comparison.is_frozen:
+        writes = [_in_place(task) if task.key in desired.unstable else task for task in writes]
     if not operation.skips_hooks:
         writes += _hook_tasks(desired, options, comparison.revisions[0], run)
     writes += _namespace_task(comparison, spec, options, run)
@@ -149,6 +153,15 @@ def _apply_task(state: ResourceState, options: SyncOptions, run: Run) -> Task | 
     if task.options.enabled("Replace") and state.live:
         overwrites |= task.options.enabled("Force") or has_additions(state.live.body)
     return replace(task, needs_write=overwrites)
+
+
+def _in_place(task: Task) -> Task:
+    """An object that is deleted first has no live values left to keep. A Job is meant to be made anew."""
+    return (
+        task
+        if task.key.kind == "Job"
+        else replace(task, options=task.options.overridden_by(SyncOptions(("Force=false",))))
+    )
 
 
 def _hook_tasks(desired: Desired, options: SyncOptions, revision: str, run: Run) -> Iterator[Task]:

@@ -8,11 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tiphys.engine.comparison import Comparison, Live
+from tiphys.engine.explain.family import is_custom
 from tiphys.engine.explain.phrases import resource_flag
 from tiphys.engine.grants import RBAC, subject_of
 from tiphys.engine.plan import Plan, Role, Task, reason_to_keep
 from tiphys.engine.progress import REFUSED, Progress, Result
-from tiphys.model.objects import CRD, NAMESPACE, POD_SPECS, Json, dig, maps_at
+from tiphys.engine.targets import Target
+from tiphys.model.objects import APPLICATION, CRD, NAMESPACE, POD_SPECS, Json, dig, maps_at
 
 _ADMISSION = "admissionregistration.k8s.io"
 _RUNNING_KINDS = ("Job", "Pod", "Workflow")
@@ -42,21 +44,26 @@ def can_be_checked(task: Task, pending: Sequence[Task], comparison: Comparison) 
     )
 
 
-def may_be_mended(task: Task, said: str, plan: Plan, pending: Sequence[Task], live: Live) -> bool:
+def may_be_mended(task: Task, said: str, plan: Plan, pending: Sequence[Task], comparison: Comparison) -> bool:
     """By what this sync has yet to write, up to the end of the task's own wave."""
-    before, beside = _others(task, plan, pending)
-    others = before + beside
-    runs = [other for other in before if other.key.kind in _RUNNING_KINDS and other.role is not Role.PRUNE]
-    has_a_hand = any(map(_can_use_the_api, runs))
+    (before, beside), live = _others(task, plan, pending), comparison.live or {}
+    others = [other for other in before + beside if other.role is not Role.PRUNE]
+    has_a_hand = any(other.key.kind in _RUNNING_KINDS and _can_use_the_api(other) for other in before)
+    # A child app or an operator makes objects that no manifest of this app shows.
+    makes_more = has_a_hand or any(other.key.group_kind == APPLICATION for other in others)
     if any(other.key.group_kind == CRD and other.key in task.needs and other.needs_write for other in plan.tasks):
         return True  # the server takes a moment to learn a new schema
     if user := _USER.search(said):
         return has_a_hand or any(_may_grant(other, user[1], live) for other in others)
     if "failed calling webhook" in said or "conversion webhook" in said:
-        serves_it = any(_is_behind_webhook(other, said) for other in plan.tasks)
-        return has_a_hand or (serves_it and bool(others or plan.stages[0].tasks[0].wave != task.wave))
-    if _ABSENT.search(said) and (runs or any(_mentions(said, other.key.name) for other in others)):
-        return True
+        declared = comparison.desired.resources if comparison.desired else ()
+        serves_it = any(_is_behind_webhook(target, said) for target in declared)
+        return makes_more or (serves_it and bool(others or plan.stages[0].tasks[0].wave != task.wave))
+    if _ABSENT.search(said) and (_DENIED.search(said) or " is invalid: " not in said):
+        reason = said.partition(" is forbidden: ")[2] or said
+        is_named = any(_mentions(reason, other.key.name) for other in others)
+        if is_named or makes_more or any(is_custom(other.key.group_kind) for other in before):
+            return True
     if _DENIED.search(said):
         return has_a_hand or any(_may_persuade(other, task, said) for other in others)
     if "already allocated" in said:
@@ -103,16 +110,16 @@ def _may_grant(other: Task, user: str, live: Live) -> bool:
     return other.key in live or "aggregate" in str(dig(body, "metadata", "labels"))
 
 
-def _is_behind_webhook(other: Task, said: str) -> bool:
+def _is_behind_webhook(other: Target, said: str) -> bool:
     if other.key.kind == "Service":
         return f"//{other.key.name}.{other.key.namespace}.svc" in said
-    hooks = maps_at(other.target.body, "webhooks") if other.target and other.key.group == _ADMISSION else []
+    hooks = maps_at(other.body, "webhooks") if other.key.group == _ADMISSION else []
     return any(f'"{hook.get("name")}"' in said for hook in hooks)
 
 
 def _may_persuade(other: Task, task: Task, said: str) -> bool:
-    if other.role is Role.PRUNE:
-        return False
+    if other.key.kind == "StorageClass" and task.key.kind == "PersistentVolumeClaim":
+        return True
     is_policy = other.key.group == _ADMISSION or re.search(r"Policy|Exception|Constraint", other.key.kind)
     is_for_its_namespace = (
         other.key.name == task.key.namespace

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from tiphys.engine.changes import Change
 from tiphys.engine.comparison import Comparison
-from tiphys.engine.plan import Plan, Role, Task, reason_to_keep
-from tiphys.model.objects import CRD, NAMESPACE, ResourceKey
+from tiphys.engine.plan import NEVER_RECREATED, Plan, Role, Task, reason_to_keep
+from tiphys.model.objects import ResourceKey
 
 
 class PlannedWrite(NamedTuple):
@@ -33,4 +33,4 @@ def _action(task: Task, comparison: Comparison) -> str:
     if task.role is Role.HOOK or task.key not in (comparison.live or {}):
         return "create"
     is_recreated = task.options.enabled("Force") and task.options.enabled("Replace")
-    return "replace" if is_recreated and task.key.group_kind not in (NAMESPACE, CRD) else "update"
+    return "replace" if is_recreated and task.key.group_kind not in NEVER_RECREATED else "update"

@@ -22,11 +22,12 @@ def obstacles(comparison: Comparison) -> list[Task] | None:
         return None
     plan = _plan_again(comparison)
     tasks, refused = {task.id: task for task in plan.tasks}, []
+    edited = {state.key for state in comparison.resources if state.differs}  # healthy by a hotfix, not as Git has it
     for result in failed:
         task, found = tasks.get((result.key, result.phase)), (comparison.live or {}).get(result.key)
         if result.status == REFUSED:
             refused += [task] if task and task.needs_write else []
-        elif result.is_hook or not found or not found.health or found.health.status != HEALTHY:
+        elif result.is_hook or not found or not found.health or found.health.status != HEALTHY or result.key in edited:
             return None
     is_unserved = any(task.kind in comparison.unserved for task in refused if task.role is not Role.PRUNE)
     return None if plan.refusals or is_unserved or app.deleting_since else refused

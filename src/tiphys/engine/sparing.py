@@ -22,11 +22,14 @@ def with_holds(
     plan: Plan, comparison: Comparison, app: Application, family: Family, switches: Safeguards, now: float
 ) -> Plan:
     """For an automated sync. A hold also stands in for Prune=confirm, which would keep the whole sync waiting."""
+    if switches.hold_prunes and not (app.spec.automated and app.spec.automated.prune):
+        return _sparing_all(plan, "not pruned: automatic pruning was turned off during this sync")
     holds = review_holds(comparison, app, family, switches, now)
     reason = f"{HELD}; run `tiphys app confirm-deletion {app.name}`"
     held = {state.key: reason for state in comparison.resources if state.is_stray and holds.waits(state.live, app)}
-    is_covered = switches.hold_prunes and bool(app.spec.automated and app.spec.automated.prune)
-    return replace(plan, spared={**plan.spared, **held}, deletion_approved=plan.deletion_approved or is_covered)
+    return replace(
+        plan, spared={**plan.spared, **held}, deletion_approved=plan.deletion_approved or switches.hold_prunes
+    )
 
 
 def without_undoing_a_revert(plan: Plan, operation: Operation, latest: Comparison) -> Plan:
@@ -35,7 +38,13 @@ def without_undoing_a_revert(plan: Plan, operation: Operation, latest: Compariso
     is_chosen = operation.sources or any(
         asked not in ("", own) for asked, own in zip(operation.revisions, tracked, strict=False)
     )
-    if not latest.desired or (is_chosen and not operation.automated):
+    if not latest.revisions or (is_chosen and not operation.automated):
         return plan
+    if not latest.desired:
+        return _sparing_all(plan, "not pruned: a newer commit does not render, and may declare it again")
     back = {target.key: "not pruned: a newer commit declares it again" for target in latest.desired.resources}
     return replace(plan, spared={**plan.spared, **back})
+
+
+def _sparing_all(plan: Plan, why: str) -> Plan:
+    return replace(plan, spared=dict.fromkeys((task.key for task in plan.tasks), why))

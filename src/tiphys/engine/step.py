@@ -55,7 +55,7 @@ def terminate(live: Live, progress: Progress) -> Step:
     return Step(progress.saying("Operation terminated", FAILED), tuple(removals))
 
 
-def give_way(live: Live, progress: Progress, why: str) -> Step | None:
+def give_way(live: Live, progress: Progress, why: str, *, for_good: bool = True) -> Step | None:
     """End a sync for a newer commit or a pause, once no hook runs. None if it must first carry on as usual."""
     progress = hooks.with_ended_hooks(progress, live)
     running = [result for result in progress.results.values() if result.is_running_hook]
@@ -64,7 +64,8 @@ def give_way(live: Live, progress: Progress, why: str) -> Step | None:
     if running:
         return _waiting(progress, "completion of hook", [result.key for result in running])
     # The next sync must not mistake these hooks for its own.
-    removals = {removal for policy in (ON_SUCCESS, ON_FAILURE) for removal in hooks.removals(progress, live, policy)}
+    policies = (ON_SUCCESS, ON_FAILURE) if for_good else ()
+    removals = {removal for policy in policies for removal in hooks.removals(progress, live, policy)}
     removed = {removal.live.key for removal in removals}
     releases = [release for release in hooks.releases(progress, live) if release.live.key not in removed]
     return Step(progress.saying(why, FAILED), (*releases, *removals))

@@ -1,15 +1,15 @@
 """One step of deleting an Application. Its finalizers are the progress: each one is a stage still to be done."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from tiphys.engine import hooks
 from tiphys.engine.comparison import Live
+from tiphys.engine.family import NO_FAMILY, Family
 from tiphys.engine.targets import Desired, Target
 from tiphys.model.application import BACKGROUND_FINALIZER, CASCADE_FINALIZERS, DELETION_APPROVED, Application
 from tiphys.model.directives import HOOK_FINALIZER, ON_SUCCESS, POST_DELETE, PRE_DELETE, SyncOptions
 from tiphys.model.live import LiveObject
-from tiphys.model.objects import CRD, ResourceKey, annotations_of, dig
+from tiphys.model.objects import CRD, annotations_of, dig
 from tiphys.model.operation import FAILED, SUCCEEDED
 from tiphys.model.times import parse_time
 
@@ -69,7 +69,7 @@ def teardown_step(
     desired: Desired | None,
     live: Live,
     now: float,
-    heir_of: Callable[[ResourceKey], str] = lambda _: "",
+    family: Family = NO_FAMILY,
 ) -> Teardown:
     if phase := next_hook_phase(app):
         assert desired, "hooks come from Git"
@@ -79,9 +79,10 @@ def teardown_step(
         return Teardown(release=held)
     if cascade := tuple(name for name in app.finalizers if name in CASCADE_FINALIZERS):
         wanted = (found for found in owned if not found.deleting_since and found.key != app.key)
-        if handed := tuple((found, heir) for found in wanted if (heir := heir_of(found.key))):
+        if handed := tuple((found, heir) for found in wanted if (heir := family.heir_of(found.key, (app.name,)))):
             return Teardown(hand_over=handed)
-        return _cascade(app, owned, now) or Teardown(finished=cascade)
+        unused = [found for found in owned if not family.resident_of(found.key, (app.name,))]
+        return _cascade(app, unused, now) or Teardown(finished=cascade)
     spent = tuple(
         found
         for found in owned
@@ -153,7 +154,7 @@ def _cascade(app: Application, owned: list[LiveObject], now: float) -> Teardown 
     if not doomed:
         return None
     unconfirmed = [found.key for found in doomed if delete_option(app, found) == "confirm"]
-    if unconfirmed and app.deletion_approved_at < app.deleting_since:
+    if unconfirmed and (app.deletion_approved_at < app.deleting_since or app.is_approved_in_advance(now)):
         return Teardown(
             problem=f"{unconfirmed[0]} has Delete=confirm; set the annotation {DELETION_APPROVED} to the time now"
         )

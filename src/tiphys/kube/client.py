@@ -168,7 +168,7 @@ def _refusal(code: int, content: bytes) -> ApiError | Unreachable:
     except ValueError:
         status = None
     if dig(status, "kind") != "Status":
-        text = shorten(content.decode(errors="replace").strip(), 200)
+        text = dig(status, "message") or shorten(content.decode(errors="replace").strip(), 200)
         status = {"message": text or f"HTTP {code}", "reason": "NotFound" if code == 404 else ""}
     return error_from(status | {"code": code})
 

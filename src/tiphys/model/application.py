@@ -18,6 +18,7 @@ REFRESH = "argocd.argoproj.io/refresh"
 DELETION_APPROVED = "argocd.argoproj.io/deletion-approved"
 GENERATE_PATHS = "argocd.argoproj.io/manifest-generate-paths"
 SKIP_RECONCILE = "argocd.argoproj.io/skip-reconcile"
+CLOCK_SKEW_SECONDS = 300
 DEPENDS_ON = "tiphys.io/depends-on"
 # State that commands and the controller keep on an app. A parent's sync leaves these as they are.
 PAUSE, HELD_PRUNES, FROZEN_AT = KEPT_ANNOTATIONS = ("tiphys.io/pause", "tiphys.io/held-prunes", "tiphys.io/frozen-at")
@@ -122,6 +123,10 @@ class Application:
     @property
     def deletion_approved_at(self) -> float:
         return parse_time(self.annotations.get(DELETION_APPROVED))
+
+    def is_approved_in_advance(self, now: float) -> bool:
+        """An approval with a date in the future would cover whatever comes until then."""
+        return self.deletion_approved_at > now + CLOCK_SKEW_SECONDS
 
     @property
     def project(self) -> str:

@@ -4,13 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tiphys.model.application import DELETION_APPROVED, HELD_PRUNES, Application
+from tiphys.model.application import CLOCK_SKEW_SECONDS, DELETION_APPROVED, HELD_PRUNES, Application
 from tiphys.model.live import LiveObject
 from tiphys.model.packed import pack, unpack
 from tiphys.model.times import parse_time
 
 _FORMAT = 1
-_CLOCK_SKEW_SECONDS = 300
 
 
 class Hold(NamedTuple):
@@ -20,7 +19,7 @@ class Hold(NamedTuple):
     def is_approved(self, app: Application) -> bool:
         """By an approval that is new, not by its time: one dated in the future must not cover later holds."""
         is_new = app.annotations.get(DELETION_APPROVED, "") != self.approval
-        return is_new and app.deletion_approved_at >= parse_time(self.since) - _CLOCK_SKEW_SECONDS
+        return is_new and app.deletion_approved_at >= parse_time(self.since) - CLOCK_SKEW_SECONDS
 
 
 def mark_of(live: LiveObject) -> str:

@@ -15,6 +15,8 @@ _PUBLIC_FIELDS = frozenset(("apiVersion", "kind", "metadata", "type", "immutable
 _ADDRESS_FIELDS = ("repoURL", "valueFiles", LAST_APPLIED)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*:[^/\s]*(?=@)|(?:(?<=http://)|(?<=https://))[^/\s]+(?=@)")
 _SHORTEST_SUBSTRING = 4
+# A shorter value in another object, such as a user's name, may be alike by chance.
+SHORTEST_COPIED_SECRET = 8
 
 
 def is_secret(body: Json) -> bool:
@@ -64,6 +66,15 @@ def mask_logins(value: Any, *, is_address: bool = False) -> Any:
     if isinstance(value, list):
         return [mask_logins(item, is_address=is_address) for item in value]
     return mask_text(value) if is_address and isinstance(value, str) else value
+
+
+def with_logins_of(stored: Any, edited: Any) -> Any:
+    """`edited`, with the stored address wherever it has that very address masked."""
+    if isinstance(stored, dict) and isinstance(edited, dict):
+        return {key: with_logins_of(stored.get(key), item) for key, item in edited.items()}
+    if isinstance(stored, list) and isinstance(edited, list):
+        return [with_logins_of(stored[at] if at < len(stored) else None, item) for at, item in enumerate(edited)]
+    return stored if isinstance(stored, str) and mask_text(stored) == edited else edited
 
 
 def _may_be_secret(body: Json) -> bool:

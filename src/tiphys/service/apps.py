@@ -6,10 +6,17 @@ from collections.abc import Callable
 from tiphys.kube.applications import Edits, application_from
 from tiphys.kube.errors import Conflict, NotFound
 from tiphys.kube.writes import MANAGER
-from tiphys.model.application import BACKGROUND_FINALIZER, CASCADE_FINALIZER, CASCADE_FINALIZERS, Application
+from tiphys.model.application import (
+    API_VERSION,
+    BACKGROUND_FINALIZER,
+    CASCADE_FINALIZER,
+    CASCADE_FINALIZERS,
+    Application,
+)
 from tiphys.model.errors import TiphysError
-from tiphys.model.masking import MASK
-from tiphys.model.objects import Json, dig
+from tiphys.model.fields import Fields
+from tiphys.model.masking import MASK, mask_logins, with_logins_of
+from tiphys.model.objects import APPLICATION, Json, dig, without_empty
 from tiphys.model.source import sources_in
 from tiphys.service.errors import NoSuchThing, PermissionDenied, WrongState
 from tiphys.service.session import Session
@@ -76,14 +83,48 @@ def _require_in_new_project(session: Session, app: Application, edits: Edits) ->
         session.require_on(moved, "update")
 
 
+def as_new_app(session: Session, body: Json) -> Json:
+    """Only what a user may declare: an `operation` would be a sync without the right to one."""
+    metadata = Fields(body.get("metadata"), "metadata")
+    if not (name := metadata.text("name")).strip(".") or "/" in name:
+        raise TiphysError(f"{name[:100]!r} cannot be the name of an application")
+    kept = {part: metadata.text_map(part) for part in ("labels", "annotations")}
+    declared = without_empty({**kept, "finalizers": list(metadata.texts("finalizers"))})
+    return {
+        "apiVersion": API_VERSION,
+        "kind": APPLICATION.kind,
+        "metadata": {"name": name, "namespace": session.namespace, **declared},
+        "spec": Fields(body.get("spec"), "spec").raw,
+    }
+
+
+async def change_spec(session: Session, name: str, before: Json, after: Json) -> bool:
+    """False if the spec is no longer `before`. Either may have logins masked, as the server shows them."""
+    is_current = False
+
+    def replaced(app: Application) -> Edits:
+        nonlocal is_current
+        stored = app.section("spec")
+        is_current = before in (stored, mask_logins(stored))
+        spec = with_logins_of(stored, after)
+        _refuse_masks(app.name, spec)
+        return {("spec",): spec} if is_current else {}
+
+    await edit_app(session, name, replaced, deed="updated the application's spec")
+    return is_current
+
+
+def _refuse_masks(name: str, spec: Json) -> None:
+    if any(f"{MASK}@" in str(source.get(field)) for source in sources_in(spec) for field in ("repoURL", "helm")):
+        raise TiphysError(f"{name} has {MASK} in place of a login, as `tiphys app get` prints it; put the login back")
+
+
 async def create_app(session: Session, body: Json, *, upsert: bool = False) -> str:
     """Gives `created`, `updated` or `unchanged`."""
+    body = as_new_app(session, body)
     name = body["metadata"]["name"]
     session.require_on(Application(body), "create")
-    if any(
-        f"{MASK}@" in str(source.get(field)) for source in sources_in(body["spec"]) for field in ("repoURL", "helm")
-    ):
-        raise TiphysError(f"{name} has {MASK} in place of a login, as `tiphys app get` prints it; put the login back")
+    _refuse_masks(name, body["spec"])
     existing = await session.applications.find(name)
     if not existing:
         try:

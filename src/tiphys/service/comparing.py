@@ -9,8 +9,9 @@ from tiphys.engine.support import reasons_to_keep_out
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.manifest import Origin
-from tiphys.model.masking import mask_object
+from tiphys.model.masking import mask_object, with_logins_of
 from tiphys.model.objects import Json, ResourceKey
+from tiphys.service.apps import as_new_app, find_app
 from tiphys.service.installation import read_installation
 from tiphys.service.session import Session
 
@@ -46,6 +47,14 @@ async def desired_manifests(session: Session, app: Application, revisions: tuple
     desired = _checked(await comparer.render(subject, revisions=revisions)).desired
     assert desired
     return [mask_object(target.body) for target in desired.resources + desired.hooks]
+
+
+async def check_source(session: Session, body: Json) -> None:
+    """Raises if an app like this, which need not exist, could not be synced."""
+    app = Application(as_new_app(session, body))
+    stored = await find_app(session, app.name)
+    session.require_on(app, "update" if stored and stored.project == app.project else "create")
+    await desired_manifests(session, Application(with_logins_of(stored.body, app.body)) if stored else app)
 
 
 async def live_manifests(session: Session, app: Application) -> list[Json]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tiphys.engine.comparison import resource_states
 from tiphys.engine.family import Family, cascades
@@ -15,7 +16,7 @@ from tiphys.model.holds import Holds
 from tiphys.model.live import LiveObject
 from tiphys.model.objects import APPLICATION, NAMESPACE, ResourceKey
 from tiphys.model.times import format_time, parse_time
-from tiphys.service.apps import edit_app, list_apps
+from tiphys.service.apps import edit_app, every_app, list_apps
 from tiphys.service.installation import Installed, read_installation
 from tiphys.service.session import Session
 
@@ -35,23 +36,27 @@ class Fate:
             yield from child.walk()
 
 
-class DeletionPreview:
-    def __init__(self, installed: Installed, apps: list[Application]) -> None:
-        self._installed, self._family = installed, Family.of(apps)
+class Preview(NamedTuple):
+    fate: Fate
+    needs_confirmation: bool
 
-    @classmethod
-    async def read(cls, session: Session) -> "DeletionPreview":
-        return cls(await read_installation(session), await list_apps(session))
 
-    def needs_confirmation(self, app: Application) -> bool:
-        return self._installed.for_app(app)[1].safeguards.confirm_delete
+async def preview_deletion(session: Session, app: Application, cascade: bool, beside: tuple[str, ...] = ()) -> Preview:
+    """`beside` names the other apps that are deleted at the same time."""
+    installed = await read_installation(session)
+    fate = await _Fates(session, installed, Family.of(await every_app(session))).of(app, cascade=cascade, beside=beside)
+    return Preview(fate, installed.for_app(app)[1].safeguards.confirm_delete)
+
+
+class _Fates:
+    def __init__(self, session: Session, installed: Installed, family: Family) -> None:
+        self._session, self._installed, self._family = session, installed, family
 
     async def of(self, app: Application, *, cascade: bool, beside: tuple[str, ...] = ()) -> Fate:
-        """`beside` names the other apps that are deleted at the same time."""
-        below = [
-            key for key in map(ResourceKey.from_row, app.resources) for key in (key, *self._family.taken_along(key))
-        ]
-        leaving = {app.name, *beside, *(key.name for key in below if key.group_kind == APPLICATION)}
+        leaving = {app.name, *beside}
+        own = [key for key in map(ResourceKey.from_row, app.resources) if not self._family.heir_of(key, leaving)]
+        below = [key for top in own for key in self._family.taken_along(top, leaving)]
+        leaving.update(key.name for key in below if key.group_kind == APPLICATION)
         left_because = "" if cascade else "--cascade=false"
         return Fate(app.key, DELETED, "", await self._below(app, left_because, leaving, {app.key}))
 
@@ -69,7 +74,7 @@ class DeletionPreview:
         fates = []
         for found in sorted(live, key=lambda found: found.key):
             fate = self._fate(app, found, left_because, leaving if subject.safeguards.hand_over else None)
-            if (child := self._family.app(found.key)) and child.key not in seen:
+            if (child := self._family.app(found.key)) and child.key not in seen and self._session.may_on(child, "get"):
                 stays = f"{child.name} stays" if fate.outcome != DELETED else ""
                 why = stays or ("" if cascades(child) else f"{child.name} has no resources finalizer")
                 fate.children = await self._below(child, why, leaving, seen | {child.key})
@@ -82,6 +87,8 @@ class DeletionPreview:
             return Fate(found.key, LEFT, why)
         if leaving and (heir := self._family.heir_of(found.key, leaving)):
             return Fate(found.key, HANDED_OVER, f"{heir} declares it too")
+        if leaving and (resident := self._family.resident_of(found.key, leaving)):
+            return Fate(found.key, LEFT, f"{resident} has objects in it")
         if delete_option(app, found) == "confirm":
             return Fate(found.key, DELETED, f"after `tiphys app confirm-deletion {app.name}`")
         return Fate(found.key, DELETED, "with all that is in it" if found.key.group_kind == NAMESPACE else "")
@@ -104,11 +111,11 @@ async def awaiting_approval(session: Session, app: Application) -> list[Resource
     return [key for keys in losses.values() for key in keys]
 
 
-async def approve_deletions(session: Session, seen: Application) -> None:
-    """Only what was waiting in `seen`."""
+async def approve_deletions(session: Session, name: str, seen: str) -> None:
+    """`seen` is the app's record of holds as the user was shown it."""
 
     def approval(app: Application) -> Edits:
-        if app.annotations.get(HELD_PRUNES) != seen.annotations.get(HELD_PRUNES):
+        if app.annotations.get(HELD_PRUNES, "") != seen:
             raise TiphysError(f"what {app.name} holds has changed meanwhile, so nothing was approved; look again")
         # It must differ from the last one, and not predate what it approves by the controller's clock.
         asked_at = max(app.deleting_since, parse_time(app.operation_state.get("startedAt")))
@@ -116,4 +123,4 @@ async def approve_deletions(session: Session, seen: Application) -> None:
         moment += format_time(moment) == app.annotations.get(DELETION_APPROVED)
         return {("metadata", "annotations", DELETION_APPROVED): format_time(moment)}
 
-    await edit_app(session, seen.name, approval, deed="approved the deletions that were waiting")
+    await edit_app(session, name, approval, deed="approved the deletions that were waiting")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from tiphys.controller.investigator import Investigator
 from tiphys.engine.explain import explain, in_order, is_well
+from tiphys.engine.explain.runs import without_logs
 from tiphys.engine.explain.second_opinion import with_the_controller_s_word, without_unread
 from tiphys.engine.support import open_to_all, without_restrictions
 from tiphys.host.concurrency import map_concurrently
@@ -14,7 +15,6 @@ from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.finding import ERROR, Finding
 from tiphys.model.live import HEALTHY, SYNCED, UNKNOWN
-from tiphys.model.logbook import Logbook
 from tiphys.model.objects import APPLICATION, Json, ResourceKey
 from tiphys.model.operation import ERROR as ERRED
 from tiphys.model.operation import FAILED
@@ -54,7 +54,7 @@ async def explain_app(session: Session, app: Application, health_scripts: tuple[
     installed = await read_installation(session, health_scripts)
     apps = {other.key: other for other in await list_apps(session)} if any(_children(app)) else {}
     family = [app, *filter(looks_unwell, _below(app, apps, {app.key}))]
-    own, *others = await map_concurrently(lambda member: _explain(installed, member), family, at_once=6)
+    own, *others = await map_concurrently(lambda member: _explain(session, installed, member), family, at_once=6)
     findings = in_order([finding for one in (own, *others) for finding in one.findings])
     unchecked = own.unchecked + [f"{other.app}: {reason}" for other in others for reason in other.unchecked]
     return replace(own, findings=findings, unchecked=unchecked)
@@ -67,13 +67,18 @@ async def explain_unwell_apps(
         raise TiphysError(f"the namespace {session.namespace} has no application{selector and ' with '}{selector}")
     apps = list(filter(looks_unwell, listed))
     installed = await read_installation(session, health_scripts)
-    explained = await map_concurrently(lambda app: _explain(installed, app), apps, at_once=6)
+    explained = await map_concurrently(lambda app: _explain(session, installed, app), apps, at_once=6)
     unwell = [one for one in explained if one.findings or (one.sync, one.health) != (SYNCED, HEALTHY)]
     return sorted(unwell, key=lambda one: not one.has_errors)
 
 
-async def app_logbook(session: Session, app: Application) -> Logbook:
-    return await read_logbook(session.client, app)
+async def logbook_entries(session: Session, app: Application) -> list[Json]:
+    entries = (await read_logbook(session.client, app)).entries
+    if session.may_on(app, "get", "logs"):
+        return list(entries)
+    return [
+        entry | {"evidence": without_logs(entry["evidence"])} if "evidence" in entry else entry for entry in entries
+    ]
 
 
 def looks_unwell(app: Application) -> bool:
@@ -87,20 +92,22 @@ def looks_unwell(app: Application) -> bool:
     )
 
 
-async def _explain(installed: Installed, app: Application) -> Explanation:
+async def _explain(session: Session, installed: Installed, app: Application) -> Explanation:
     unread: dict[ResourceKey, str] = {}
     comparer, subject = installed.for_app(app, unread)
-    # Reading breaks no project's rule. If the controller objects, its conditions say so.
-    subject = replace(
-        subject, project=subject.project and open_to_all(), settings=without_restrictions(subject.settings)
-    )
+    if not session.controller:  # on the user's own rights, reading breaks no project's rule
+        subject = replace(
+            subject, project=subject.project and open_to_all(), settings=without_restrictions(subject.settings)
+        )
     try:
         comparison, unchecked = with_the_controller_s_word(without_unread(await comparer.compare(subject), unread))
     except ApiError as error:
         sync, health = (app.text("status", part, "status") or UNKNOWN for part in ("sync", "health"))
         return Explanation(app.name, sync, health, unchecked=[str(error)], could_look=False)
-    investigator = Investigator(installed.world, comparer, subject, comparison)
+    investigator = Investigator(installed.world, comparer, subject, comparison, is_kept=bool(session.controller))
     findings = await investigator.run(explain)
+    if not session.may_on(app, "get", "logs"):
+        findings = [replace(finding, evidence=tuple(without_logs(finding.evidence))) for finding in findings]
     gaps = [*list(unread.values())[:3], *investigator.unchecked]
     is_blind = bool(unread) and not any(state.live for state in comparison.resources)
     could_look = not unchecked and not is_blind and (is_well(comparison) or not gaps)

@@ -12,6 +12,7 @@ from tiphys.model.errors import TiphysError
 from tiphys.model.source import sources_in
 from tiphys.service.apps import edit_app
 from tiphys.service.session import Session
+from tiphys.service.through_server import follow_through_server
 
 NextVersion = Callable[[], Awaitable[Application | None]]
 
@@ -22,6 +23,12 @@ _QUIET_SECONDS = 10
 @asynccontextmanager
 async def follow_app(session: Session, name: str) -> AsyncIterator[NextVersion]:
     """Each call gives the app's next version, starting with the present one; None once it is gone."""
+    async with (follow_through_server if session.is_remote else _watch_app)(session, name) as next_version:
+        yield next_version
+
+
+@asynccontextmanager
+async def _watch_app(session: Session, name: str) -> AsyncIterator[NextVersion]:
     versions: asyncio.Queue[Application | None] = asyncio.Queue()
     is_lost = has_begun = False
 

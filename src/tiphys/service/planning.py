@@ -1,8 +1,9 @@
 """What a sync with pruning would do, checked by the server. Nothing is written."""
 
+import re
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tiphys.controller.preflight import Checked, check_writes
@@ -11,7 +12,7 @@ from tiphys.engine.changes import Change
 from tiphys.engine.comparison import Comparison
 from tiphys.engine.explain.permissions import is_permission_error
 from tiphys.engine.family import Family
-from tiphys.engine.holds import losses_of, review_holds
+from tiphys.engine.holds import losses_of, review_holds, would_be_emptied
 from tiphys.engine.normal_form import declarable
 from tiphys.engine.plan import Plan, Role, Run, Task, make_plan
 from tiphys.engine.preflight import can_be_checked, pending_writes
@@ -20,62 +21,20 @@ from tiphys.engine.sparing import with_heirs
 from tiphys.host.concurrency import map_concurrently
 from tiphys.model.application import Application
 from tiphys.model.errors import InvalidSpec
-from tiphys.model.manifest import Origin
 from tiphys.model.masking import mask_object, mask_text
-from tiphys.model.objects import APPLICATION, Json, ResourceKey
+from tiphys.model.objects import APPLICATION, ResourceKey
 from tiphys.model.operation import Operation
 from tiphys.model.source import SourceList, repository_identity, sources_in
-from tiphys.service.apps import list_apps
+from tiphys.service.apps import every_app
 from tiphys.service.installation import Installed, read_installation
+from tiphys.service.planned import ACCEPTED, NOT_CHECKED, REFUSED, AppPlan, PlannedStep
 from tiphys.service.session import Session
 from tiphys.sources.local import LOCAL, LocalSnapshot, locate
 
-ACCEPTED, REFUSED, NOT_CHECKED = "accepted", "refused", "not checked"
 _MOST_NEIGHBOURS = 50
+_ABSENT = re.compile(r'namespaces "[^"]+" not found|does not serve')
 # A tracked revision of a repository, and what is proposed in its place.
 Proposals = Mapping[tuple[str, str], str]
-
-
-@dataclass
-class PlannedStep:
-    key: ResourceKey
-    action: str  # create, update, replace, prune, hand over or hook
-    phase: str
-    wave: int
-    source: Origin | None
-    verdict: str = NOT_CHECKED
-    message: str = ""
-    changes: tuple[Change, ...] = ()
-    body: Json | None = None  # what is created
-    takes_along: list[ResourceKey] = field(default_factory=list)
-    is_held: bool = False  # were the sync automated
-
-    @property
-    def is_change(self) -> bool:
-        return self.action not in ("hook", "hand over")
-
-
-@dataclass
-class AppPlan:
-    app: str
-    revisions: tuple[str, ...] = ()
-    steps: list[PlannedStep] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)  # why there are no steps
-    warnings: list[str] = field(default_factory=list)
-    children: list["AppPlan"] = field(default_factory=list)  # only those that it affects
-
-    def walk(self) -> Iterator["AppPlan"]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
-
-    @property
-    def would_fail(self) -> bool:
-        return any(plan.errors or any(step.verdict == REFUSED for step in plan.steps) for plan in self.walk())
-
-    @property
-    def has_changes(self) -> bool:
-        return any(step.action != "hook" for plan in self.walk() for step in plan.steps)
 
 
 async def plan_app(
@@ -92,11 +51,14 @@ async def plan_app(
         sources = replace(sources, items=(*sources.items[:at], own, *sources.items[at + 1 :]))
     asked = zip(app.spec.sources.items, revisions, strict=False)
     proposals = {(repository_identity(source.url), source.revision): revision for source, revision in asked if revision}
-    return await _Planner(installed, await list_apps(session), proposals).plan(app, frozenset(), sources, revisions)
+    return await _Planner(session, installed, await every_app(session), proposals).plan(
+        app, frozenset(), sources, revisions
+    )
 
 
 @dataclass(frozen=True)
 class _Planner:
+    session: Session
     installed: Installed
     apps: list[Application]
     proposals: Proposals
@@ -123,12 +85,25 @@ class _Planner:
         holds = review_holds(comparison, app, family, subject.safeguards, time.time())
         losses = losses_of((one for one in comparison.resources if one.is_stray), family, app.name)
         for step in (step for step in steps if step.action == "prune"):
-            step.takes_along = losses.get(step.key, [])[1:]
+            child = family.app(step.key)
+            step.takes_along = losses.get(step.key, [])[1:] if child and self.session.may_on(child, "get") else []
             step.is_held = holds.waits((comparison.live or {}).get(step.key), app)
-        below = await map_concurrently(lambda child: self.plan(child, above | {app.name}), children, at_once=4)
+        planner = self._with_projects_of(comparison)
+        below = await map_concurrently(lambda child: planner.plan(child, above | {app.name}), children, at_once=4)
         warnings = [mask_text(note.message) for note in (*comparison.conditions, *comparison.notes)]
+        if would_be_emptied(comparison):
+            warnings.append("an automated sync would refuse to prune every resource, unless the app has allowEmpty")
+        for step in (step for child in below for one in child.walk() for step in one.steps) if steps else ():
+            if step.verdict == REFUSED and _ABSENT.search(step.message):
+                step.verdict, step.message = NOT_CHECKED, f"it may come with the parent's sync: {step.message}"
         affected = [one for one in below if one.has_changes or one.would_fail]
         return AppPlan(app.name, comparison.revisions, steps, [], warnings, affected)
+
+    def _with_projects_of(self, comparison: Comparison) -> "_Planner":
+        """A project that the parent adds. One that exists is not replaced: a proposal must not widen what is read."""
+        declared = (one for one in comparison.resources if one.key.kind == "AppProject" and not one.live)
+        added = {one.key.name: one.target.body for one in declared if one.target}
+        return replace(self, installed=replace(self.installed, projects=added | self.installed.projects))
 
     def _revisions_for(self, app: Application) -> tuple[str, ...]:
         try:
@@ -143,7 +118,9 @@ class _Planner:
             is_ours = state.key.group_kind == APPLICATION and state.key.namespace == comparison.app.key.namespace
             if is_ours and state.target and state.is_compared and state.key.name not in above:
                 child = Application((state.live.body if state.live else {}) | state.target.body)
-                if state.differs or any(self._revisions_for(child)):
+                known = (child, *([Application(state.live.body)] if state.live else []))
+                is_visible = all(self.session.may_on(one, "get") for one in known)
+                if is_visible and (state.differs or any(self._revisions_for(child))):
                     yield child
 
     async def _family(self, app: Application, children: list[Application]) -> Family:

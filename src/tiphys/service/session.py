@@ -40,6 +40,7 @@ class Session:
     remark: Callable[[str], None]  # tells the user why a wait is long
     caller: Caller | None = None
     controller: "Controller | None" = None  # only in the server
+    is_remote: bool = False  # the client is for `tiphys serve`, and only service.through_server may use it
 
     def may(self, resource: str, action: str, subject: str) -> bool:
         return self.caller.may(resource, action, subject) if self.caller else self.controller is None
@@ -85,3 +86,7 @@ def server_session(controller: "Controller", caller: Caller | None) -> Session:
     return Session(
         world.client, applications.namespace, applications, world.discovery, lambda _: None, caller, controller
     )
+
+
+async def namespace_of(session: Session) -> str:
+    return session.namespace

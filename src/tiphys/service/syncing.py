@@ -3,8 +3,9 @@
 from tiphys.kube.applications import Edits
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
+from tiphys.model.fields import Fields
 from tiphys.model.objects import Json, without_empty
-from tiphys.model.operation import IN_PROGRESS, TERMINATING
+from tiphys.model.operation import IN_PROGRESS, TERMINATING, Operation
 from tiphys.model.source import revisions_in
 from tiphys.service.apps import edit_app
 from tiphys.service.errors import WrongState
@@ -13,7 +14,9 @@ from tiphys.service.session import Session
 
 async def start_sync(session: Session, name: str, sync: Json, extras: Json | None = None) -> Application:
     """`sync` is `operation.sync`; its syncOptions are added to the app's. `extras` may hold `retry` and `info`."""
-    username = await session.username()
+    username, extras = await session.username(), extras or {}
+    Fields(extras, "the sync's extras").allow_only(("retry", "info"))
+    Operation.parse({"sync": sync, "retry": extras.get("retry")})
 
     def request(app: Application) -> Edits:
         asked = zip(revisions_in(sync), app.spec.sources.items, strict=False)
@@ -22,7 +25,7 @@ async def start_sync(session: Session, name: str, sync: Json, extras: Json | Non
             session.require_on(app, "override")
         if app.spec.automated and other and not sync.get("dryRun"):
             raise WrongState(f"cannot sync to {other}: {_automation_would_undo_it(app)}")
-        return _operation(app, username, sync, without_empty({"retry": app.spec.retry}) | (extras or {}))
+        return _operation(app, username, sync, without_empty({"retry": app.spec.retry}) | without_empty(extras))
 
     revision = ", ".join(revisions_in(sync)) or "the tracked revision"
     return await edit_app(session, name, request, "sync", f"initiated sync to {revision}")

@@ -7,7 +7,8 @@ from itertools import pairwise
 from statistics import median
 
 from tiphys.engine.changes import Change, show
-from tiphys.engine.comparison import ResourceState
+from tiphys.engine.compare import without_copied_secrets
+from tiphys.engine.comparison import ResourceState, secrets_of
 from tiphys.engine.edits import additions, deleted_since_sync, edits_in
 from tiphys.engine.entries import SELF_HEAL, changes_in
 from tiphys.engine.explain.phrases import (
@@ -62,6 +63,7 @@ def extra_field_findings(snapshot: Snapshot) -> Iterator[Finding]:
         known = {change.path for change in state.verdict.changes}
         added = [one for one in additions(state.target.body, state.live.body, ignored) if one.path not in known]
         if added and not ignored.expressions:  # which may well select them
+            added = list(without_copied_secrets(tuple(added), secrets_of(snapshot.comparison.resources)))
             place = snapshot.place(state.key, added[0].path)
             yield Finding(
                 "ExtraFields",

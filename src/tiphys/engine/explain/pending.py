@@ -9,6 +9,7 @@ from tiphys.engine.explain.phrases import at, both_values, counted, kubectl, lin
 from tiphys.engine.explain.questions import CommitsSince, Lookup
 from tiphys.engine.explain.snapshot import Snapshot
 from tiphys.engine.marks import frozen_warning
+from tiphys.engine.tracking import TRACKING_ID
 from tiphys.model.application import Application
 from tiphys.model.finding import WARNING, Finding
 from tiphys.model.holds import Holds
@@ -121,7 +122,9 @@ def _news(snapshot: Snapshot, state: ResourceState) -> list[Change]:
         *(change.path for change in edits_in(state, snapshot.comparison)),
         *desired.unstable.get(state.key, ()),
     }
-    return [change for change in state.verdict.changes if change.path not in explained]
+    is_edited = bool(explained)
+    news = (change for change in state.verdict.changes if change.path not in explained)
+    return [change for change in news if not (is_edited and change.path[-1] == TRACKING_ID)]
 
 
 def _describe(state: ResourceState, changes: Sequence[Change]) -> list[str]:

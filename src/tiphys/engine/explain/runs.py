@@ -1,11 +1,12 @@
 """How a container ended, and what it said. Its words may hold the Secret values that it was given."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from tiphys.engine.comparison import secrets_of
 from tiphys.engine.explain.family import pods_of
 from tiphys.engine.explain.questions import Listing, LogTail, Lookup
 from tiphys.engine.explain.snapshot import Snapshot, event_time
-from tiphys.model.masking import is_secret, mask_text, secret_values
+from tiphys.model.masking import mask_text, secret_values
 from tiphys.model.objects import GroupKind, Json, ResourceKey, dig, maps_at
 from tiphys.model.times import parse_time
 
@@ -41,11 +42,8 @@ def masked(snapshot: Snapshot, pod: Json, text: str) -> str:
     mounted = [snapshot.ask(Lookup(ResourceKey("", "Secret", namespace, name))) for name in _secret_names(pod["spec"])]
     if snapshot.is_kept and None in mounted:
         return "(left out: the pod's Secrets could not be read, so their values could not be masked)"
-    states = (state for state in snapshot.comparison.resources if state.key.kind == "Secret")
-    own = (holder.body for state in states for holder in (state.live, state.target) if holder)
-    return mask_text(
-        text, (value for body in (*mounted, *own) if body and is_secret(body) for value in secret_values(body))
-    )
+    used = (value for body in mounted for value in secret_values(body))
+    return mask_text(text, (*used, *secrets_of(snapshot.comparison.resources)))
 
 
 def last_words(snapshot: Snapshot, pod: Json, status: Json) -> list[str]:
@@ -60,6 +58,12 @@ def last_words(snapshot: Snapshot, pod: Json, status: Json) -> list[str]:
         *([f"Its termination message: {said}"] if said else []),
         *([f"log: {line}" for line in tail.split("\n")] if tail else ["No log of that run is available."]),
     ]
+
+
+def without_logs(evidence: Iterable[str]) -> list[str]:
+    """For an asker who has no right to logs."""
+    hidden = "Its log is left out: that takes the right to read logs."
+    return list(dict.fromkeys(hidden if str(line).startswith("log: ") else line for line in evidence))
 
 
 def evidence_of_run(snapshot: Snapshot, body: Json) -> list[str]:

@@ -1,6 +1,7 @@
 """Turning edits in the cluster into the smallest commit that keeps them. This part only reads."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tiphys.controller.comparer import Comparer
 from tiphys.controller.world import Subject, World
@@ -26,6 +27,21 @@ from tiphys.sources.remotes import Resolver
 from tiphys.sources.renderer import Order
 
 _AUTOSCALER = GroupKind("autoscaling", "HorizontalPodAutoscaler")
+
+
+class AdoptionPatch(NamedTuple):
+    patch: str
+    adopted: list[str]
+    notes: list[str]
+
+
+async def adoption_patch(session: Session, app: Application) -> AdoptionPatch:
+    """For the API, where no Secret value that Git holds may show, even as context."""
+    proposal = await propose_adoption(session, app)
+    text = proposal.patch.decode(errors="replace")
+    is_clean = text.replace("\r\n", "\n") == proposal.masked_patch
+    masked = [] if is_clean else ["a Secret's value is masked in the patch, so `git apply` will refuse it"]
+    return AdoptionPatch(text if is_clean else proposal.masked_patch, proposal.adopted, proposal.notes + masked)
 
 
 async def propose_adoption(session: Session, app: Application) -> Proposal:

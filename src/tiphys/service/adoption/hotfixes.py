@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tiphys.engine.changes import Change
-from tiphys.engine.comparison import Comparison
+from tiphys.engine.comparison import Comparison, secrets_of
 from tiphys.engine.edits import deleted_since_sync, edits_in
 from tiphys.engine.entries import changes_in, is_whole
 from tiphys.engine.respelling import is_respelling
 from tiphys.model.errors import TiphysError
 from tiphys.model.logbook import DRIFT, Logbook
-from tiphys.model.masking import MASK, holds_secret_value, mask_logins, secret_values
+from tiphys.model.masking import MASK, SHORTEST_COPIED_SECRET, holds_secret_value, mask_logins
 from tiphys.model.objects import Json, ResourceKey
 from tiphys.model.paths import Item, Path, value_at
 from tiphys.model.times import parse_time
@@ -21,8 +21,6 @@ from tiphys.service.adoption.values import walk
 REPLICAS = ("spec", "replicas")
 ORDER = Item("order")
 _REPEATS_OF_A_MACHINE = 3
-# Shorter values, such as a user's name, may be alike by chance.
-_SHORTEST_COPIED_SECRET = 8
 
 
 class CannotAdopt(TiphysError):
@@ -49,9 +47,7 @@ class Chooser:
     def __post_init__(self) -> None:
         self._states = {state.key: state for state in self.comparison.resources}
         self._declared = {key: state.target.body for key, state in self._states.items() if state.target}
-        secrets = (state for key, state in self._states.items() if key.kind == "Secret")
-        bodies = (one.body for state in secrets for one in (state.live, state.target) if one)
-        self.secrets = {text for body in bodies for text in secret_values(body) if text}
+        self.secrets = secrets_of(self.comparison.resources)
 
     def choose(self) -> list[Hotfix]:
         self.left_out += map(_deletion_note, sorted(deleted_since_sync(self.comparison)))
@@ -116,7 +112,10 @@ class Chooser:
         written = {str(hotfix.change.path[-1]): hotfix.change.live}
         known = {text for _, text in walk(self._declared[hotfix.key]) if isinstance(text, str)}
         texts = {text for _, text in walk(written) if isinstance(text, str)} - known
-        is_copied = any(len(text) >= _SHORTEST_COPIED_SECRET for text in texts & self.secrets)
+        hidden = [
+            one for one in self.secrets if len(one) >= SHORTEST_COPIED_SECRET and not any(one in text for text in known)
+        ]
+        is_copied = any(secret in text for secret in hidden for text in texts)
         return is_copied or any(MASK in text for text in texts) or mask_logins(written) != written
 
     def _times_undone(self, hotfix: Hotfix) -> int:

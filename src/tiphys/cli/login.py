@@ -1,0 +1,64 @@
+"""tiphys login | logout"""
+
+import contextlib
+
+import click
+
+from tiphys.cli.command import command, read_text
+from tiphys.cli.connection import call_server
+from tiphys.cli.saved_login import SavedLogin, login_file
+from tiphys.cli.text import printable, remark
+from tiphys.model.errors import TiphysError
+
+
+@command()
+@click.argument("server", metavar="HOST[:PORT]")
+@click.option("--username", help="Asked for, if not given.")
+@click.option("--password", envvar="TIPHYS_PASSWORD", help="Asked for, if not given or in $TIPHYS_PASSWORD.")
+@click.option("--auth-token", envvar="TIPHYS_AUTH_TOKEN", help="Use this token, or $TIPHYS_AUTH_TOKEN, in their place.")
+@click.option("--plaintext", is_flag=True, help="The server has no TLS.")
+@click.option("--insecure", is_flag=True, help="Do not check the server's certificate.")
+@click.option("--server-crt", type=click.Path(), help="Trust the certificate in this file.")
+@click.option("--grpc-web", "--skip-test-tls", is_flag=True, expose_value=False, hidden=True)
+def login(
+    server: str,
+    username: str | None,
+    password: str | None,
+    auth_token: str | None,
+    plaintext: bool,
+    insecure: bool,
+    server_crt: str | None,
+) -> None:
+    """Log in to `tiphys serve`. Commands then go through it, unless they are given --kubeconfig."""
+    from tiphys.service.session import namespace_of
+    from tiphys.service.through_server import ask, log_in
+
+    url = server if "://" in server else f"{'http' if plaintext else 'https'}://{server}"
+    saved = SavedLogin(url.rstrip("/"), authority=read_text(server_crt) if server_crt else "", insecure=insecure)
+    if username or not auth_token:
+        name = username or click.prompt("Username", err=True)
+        secret = password or click.prompt("Password", hide_input=True, err=True)
+        auth_token = call_server(saved, lambda session: log_in(session, name, secret))
+    saved = saved._replace(token=str(auth_token).strip())
+    saved._replace(namespace=call_server(saved, lambda session: ask(session, namespace_of))).write()
+    click.echo(f"Logged in to {printable(saved.server)}.")
+
+
+@command()
+def logout() -> None:
+    """Revoke the login, and go back to the kubeconfig."""
+    from tiphys.service.through_server import log_out
+
+    saved = None
+    with contextlib.suppress(TiphysError):
+        saved = SavedLogin.read()
+    login_file().unlink(missing_ok=True)
+    try:
+        if saved:
+            call_server(saved, log_out)
+    except TiphysError as error:
+        remark(f"The token is forgotten here, but was not revoked: {error}")
+    click.echo(f"Logged out of {printable(saved.server)}." if saved else "Not logged in.")
+
+
+COMMANDS = (login, logout)
