@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from pathlib import Path
 
 from tiphys.controller.events import Events
@@ -47,6 +47,7 @@ class Controller:
         self, client: Client, namespace: str, cache_folder: Path, health_scripts: tuple[HealthScript, ...] = ()
     ) -> None:
         self.installation = Installation(client, namespace, self._on_app, self._on_settings)
+        self.app_listeners: set[Callable[[str], None]] = set()  # told the name of each app that changes
         self.permits = Permits(client, namespace, self._used_resources, self._on_permits)
         self._to_write_status = Need("patch", APPLICATIONS.kind.group, APPLICATIONS.plural, namespace)
         self._tasks = asyncio.TaskGroup()
@@ -167,6 +168,9 @@ class Controller:
             self._asked_at.pop(app.name, None)
 
     def _on_app(self, old: Application | None, new: Application | None) -> None:
+        if changed := new or old:
+            for listener in self.app_listeners:
+                listener(changed.name)
         if old and (not new or new.uid != old.uid):
             self._deleted[old.name] = old
             self._neighbours.forget(old.name)

@@ -1,7 +1,8 @@
 """The logs and events of an app's resources."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ from tiphys.kube.discovery import EVENTS, PODS
 from tiphys.kube.errors import ApiError
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
-from tiphys.model.objects import Json, ResourceKey, dig, without_empty
-from tiphys.model.times import parse_time
+from tiphys.model.objects import APPLICATION, Json, ResourceKey, dig, without_empty
+from tiphys.model.times import format_time, parse_time
+from tiphys.service.apps import find_app
 from tiphys.service.session import Session
 from tiphys.service.tree import Node, resource_tree
 
@@ -23,6 +25,13 @@ class LogQuery:
     tail: int = 0
     since_seconds: int = 0
     until: float = 0
+    since: float = 0
+
+
+class LogLine(NamedTuple):
+    pod: str
+    stamp: str
+    text: str
 
 
 class ResourceFilter(NamedTuple):
@@ -38,7 +47,10 @@ class ResourceFilter(NamedTuple):
 
 
 async def find_pods(session: Session, app: Application, under: ResourceFilter, container: str = "") -> list[Node]:
-    chosen = [node for root in await resource_tree(session, app) for node in root.walk() if under.matches(node.key)]
+    """Those whose logs the caller may read."""
+    session.require_on(app, "get", "logs")
+    roots = await _without_forbidden_logs(session, await resource_tree(session, app))
+    chosen = [node for root in roots for node in root.walk() if under.matches(node.key)]
     pods = list({pod.key: pod for node in chosen for pod in node.walk() if pod.containers}.values())
     if not pods:
         raise TiphysError(f"{app.name} has no pods{' that match' if any(under) else ''}")
@@ -52,28 +64,47 @@ async def read_logs(session: Session, pods: list[Node], query: LogQuery, show: C
     """Calls `show` with each pod name and line. Gives the reason for each log that could not be read."""
 
     async def read(pod: Node) -> str:
-        parameters = {
-            "container": query.container or pod.containers[0],
-            "timestamps": True,
-            "follow": query.follow,
-            "previous": query.previous,
-            "tailLines": query.tail,
-            "sinceSeconds": query.since_seconds,
-        }
-        encoded = {name: str(value).lower() for name, value in without_empty(parameters).items()}
         try:
-            async with session.client.stream(f"{PODS.path(pod.key.namespace, pod.key.name)}/log", encoded) as lines:
+            async with aclosing(log_lines(session, pod, query)) as lines:
                 async for line in lines:
-                    stamp, _, text = (whole := line.decode(errors="replace").rstrip("\r")).partition(" ")
-                    if query.until and parse_time(stamp) > query.until:
-                        break
-                    show(pod.key.name, text if parse_time(stamp) else whole)
+                    show(line.pod, line.text)
         except ApiError as error:
             return f"{pod.key.name}: {error}"
         return ""
 
     problems = await asyncio.gather(*map(read, pods)) if query.follow else [await read(pod) for pod in pods]
     return list(filter(None, problems))
+
+
+async def log_lines(session: Session, pod: Node, query: LogQuery) -> AsyncGenerator[LogLine, None]:
+    """Of a pod from `find_pods`, which checks the right to them."""
+    parameters = {
+        "container": query.container or pod.containers[0],
+        "timestamps": True,
+        "follow": query.follow,
+        "previous": query.previous,
+        "tailLines": query.tail,
+        "sinceSeconds": query.since_seconds,
+    }
+    encoded = {name: str(value).lower() for name, value in without_empty(parameters).items()}
+    if query.since and not query.since_seconds:
+        encoded["sinceTime"] = format_time(query.since)
+    async with session.client.stream(f"{PODS.path(pod.key.namespace, pod.key.name)}/log", encoded) as lines:
+        async for line in lines:
+            stamp, _, text = (whole := line.decode(errors="replace").rstrip("\r")).partition(" ")
+            if query.until and parse_time(stamp) > query.until:
+                break
+            yield LogLine(pod.key.name, stamp, text) if parse_time(stamp) else LogLine(pod.key.name, "", whole)
+
+
+async def _without_forbidden_logs(session: Session, nodes: list[Node]) -> list[Node]:
+    """A child app's logs need the right to that app's."""
+    for node in nodes:
+        if node.key.group_kind == APPLICATION and node.children:
+            child = await find_app(session, node.key.name)
+            is_allowed = child and session.may_on(child, "get", "logs")
+            node.children = await _without_forbidden_logs(session, node.children) if is_allowed else []
+    return nodes
 
 
 async def list_events(session: Session, app: Application) -> list[Json]:

@@ -1,5 +1,9 @@
 """Reaching one live object through its app."""
 
+from tiphys.engine.needs import is_deployed_here
+from tiphys.engine.support import reasons_to_keep_out
+from tiphys.engine.tracking import tracking_app
+from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.errors import ApiError
 from tiphys.model.application import Application
 from tiphys.model.objects import ApiKind, Json, ResourceKey, maps_at
@@ -12,11 +16,33 @@ _MOST_OWNERS = 20
 async def live_resource(session: Session, app: Application, key: ResourceKey, version: str = "") -> Json:
     """Unmasked. Only what the app lists in its status, or what one of those owns at any depth."""
     await session.discovery.refresh(after=0)
-    listed = {ResourceKey.from_row(row): str(row.get("version") or "") for row in app.resources}
+    listed = _listed(app)
     body = await _read(session, key, version or listed.get(key, ""), is_listed=key in listed)
-    if body and ResourceKey.of(body) == key and (key in listed or await _descends_from(session, body, set(listed))):
+    if body and ResourceKey.of(body) == key and await _is_in_tree(session, app, body):
         return body
     raise NoSuchThing(f"{key} is not a live part of the application {app.name}")
+
+
+async def listed_objects(session: Session, app: Application) -> dict[ResourceKey, Json]:
+    """Unmasked. Those that the app lists in its status, and that exist."""
+    await session.discovery.refresh(after=0)
+    listed = _listed(app)
+    bodies = await map_concurrently(lambda key: _read(session, key, listed[key]), list(listed))
+    return {ResourceKey.of(body): body for body in bodies if body and _may_claim(session, app, body)}
+
+
+def _listed(app: Application) -> dict[ResourceKey, str]:
+    rows = app.resources if is_deployed_here(app) else []
+    return {ResourceKey.from_row(row): str(row.get("version") or "") for row in rows}
+
+
+def _may_claim(session: Session, app: Application, body: Json) -> bool:
+    """The status of an app that is not compared may be from another destination, so there only the mark counts."""
+    if not session.controller:
+        return True
+    installation = session.controller.installation
+    is_kept_out = reasons_to_keep_out(app, installation.project(app.project), installation.settings)
+    return not is_kept_out or tracking_app(body, installation.settings.tracking) == app.name
 
 
 async def _read(session: Session, key: ResourceKey, version: str, *, is_listed: bool = False) -> Json | None:
@@ -31,18 +57,18 @@ async def _read(session: Session, key: ResourceKey, version: str, *, is_listed: 
         return None  # the refusal would tell of an object outside the app
 
 
-async def _descends_from(session: Session, body: Json, listed: set[ResourceKey]) -> bool:
-    waiting = [body]
+async def _is_in_tree(session: Session, app: Application, body: Json) -> bool:
+    listed, waiting = _listed(app), [body]
     for _ in range(_MOST_OWNERS):
         if not waiting:
             break
         child = waiting.pop()
+        if ResourceKey.of(child) in listed and _may_claim(session, app, child):
+            return True
         for reference in maps_at(child, "metadata", "ownerReferences"):
             kind = ApiKind.of(reference)
             key = ResourceKey(kind.group, kind.kind, ResourceKey.of(child).namespace, reference["name"])
             owner = await _read(session, key, kind.version)
             if owner and owner["metadata"].get("uid") == reference.get("uid"):
-                if ResourceKey.of(owner) in listed:
-                    return True
                 waiting.append(owner)
     return False

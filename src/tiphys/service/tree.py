@@ -1,10 +1,11 @@
 """An app's resources, with what they own."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from tiphys.engine.health import assess
+from tiphys.engine.needs import is_deployed_here
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.discovery import PODS, Served
 from tiphys.kube.errors import ApiError
@@ -17,6 +18,7 @@ _OWNED_KINDS = (
     Served(ApiKind("apps", "v1", "ReplicaSet"), "replicasets", True),
     Served(ApiKind("apps", "v1", "Deployment"), "deployments", True),
     Served(ApiKind("apps", "v1", "StatefulSet"), "statefulsets", True),
+    Served(ApiKind("apps", "v1", "DaemonSet"), "daemonsets", True),
     Served(ApiKind("batch", "v1", "Job"), "jobs", True),
     PODS,
 )
@@ -61,13 +63,10 @@ def listed_resources(app: Application) -> list[Node]:
 async def resource_tree(session: Session, app: Application) -> list[Node]:
     """Down to the pods, and into child apps."""
     nodes = listed_resources(app)
-    await _add_child_apps(session, nodes, {app.name})
-    managed = [node for root in nodes for node in root.walk()]
-    namespaces = sorted({node.key.namespace for node in managed if node.key.group_kind != APPLICATION} - {""})
-    lists = await map_concurrently(
-        lambda pair: _list(session, *pair), [(kind, ns) for ns in namespaces for kind in _OWNED_KINDS]
-    )
-    bodies = {ResourceKey.of(body): body for items in lists for body in items}
+    if not is_deployed_here(app):
+        return nodes  # what has the same name in this cluster is someone else's
+    managed = await _add_child_apps(session, nodes, {app.name})
+    bodies = {ResourceKey.of(body): body for body in await possibly_owned(session, (node.key for node in managed))}
     owned: defaultdict[ResourceKey, list[Json]] = defaultdict(list)
     for key, body in bodies.items():
         for owner in maps_at(body, "metadata", "ownerReferences"):
@@ -80,7 +79,18 @@ async def resource_tree(session: Session, app: Application) -> list[Node]:
     return nodes
 
 
-async def _add_child_apps(session: Session, nodes: list[Node], seen: set[str]) -> None:
+async def possibly_owned(session: Session, owners: Iterable[ResourceKey]) -> list[Json]:
+    """Every workload and pod in the namespaces of these."""
+    namespaces = sorted({key.namespace for key in owners if key.group_kind != APPLICATION} - {""})
+    lists = await map_concurrently(
+        lambda pair: _list(session, *pair), [(kind, ns) for ns in namespaces for kind in _OWNED_KINDS]
+    )
+    return [body for items in lists for body in items]
+
+
+async def _add_child_apps(session: Session, nodes: list[Node], seen: set[str]) -> list[Node]:
+    """Gives `nodes`, and those added that are in this cluster."""
+    here = list(nodes)
     for node in nodes:
         is_ours = node.key.group_kind == APPLICATION and node.key.namespace == session.namespace
         if is_ours and node.key.name not in seen and (child := await find_app(session, node.key.name)):
@@ -89,7 +99,9 @@ async def _add_child_apps(session: Session, nodes: list[Node], seen: set[str]) -
             if (sync := child.text("status", "sync", "status")) not in ("Synced", ""):
                 node.message = f"its own resources are {sync}"
             node.children = listed_resources(child)
-            await _add_child_apps(session, node.children, seen)
+            if is_deployed_here(child):
+                here += await _add_child_apps(session, node.children, seen)
+    return here
 
 
 async def _list(session: Session, served: Served, namespace: str) -> list[Json]:

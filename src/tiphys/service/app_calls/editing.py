@@ -1,0 +1,148 @@
+"""Creating and changing apps. A caller declares the spec, labels, annotations and finalizers, and nothing else."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tiphys.kube.applications import Edits
+from tiphys.model.application import DELETION_APPROVED, HELD_PRUNES, KEPT_ANNOTATIONS, Application
+from tiphys.model.errors import TiphysError
+from tiphys.model.fields import Fields
+from tiphys.model.masking import MASK, with_logins_of
+from tiphys.model.objects import Json, dig, merge_patch, without_empty
+from tiphys.model.source import sources_in
+from tiphys.service.app_calls.json_patch import apply_json_patch, parse_patch
+from tiphys.service.app_calls.listing import controller_of, take_in
+from tiphys.service.app_calls.showing import as_text, shown_app
+from tiphys.service.apps import as_new_app, create_app, edit_app
+from tiphys.service.comparing import desired_manifests
+from tiphys.service.errors import WrongState
+from tiphys.service.installation import read_installation
+from tiphys.service.session import Session
+
+Carry = Callable[[Json], Json]  # from a spec to what a client is sent of it
+
+_DECLARED_METADATA = ("labels", "annotations", "finalizers")
+
+
+async def create(session: Session, body: Json, *, upsert: bool, validate: bool) -> Json:
+    if Fields(body.get("metadata"), "metadata").text("namespace") not in ("", session.namespace):
+        raise TiphysError(f"this server keeps applications only in the namespace {session.namespace}")
+    app = _declared(session, body)
+    session.require_on(app, "create")
+    _refuse_masks(app.section("spec"), {})
+    await _check(session, app, validate=validate)
+    await create_app(session, app.body, upsert=upsert)
+    created = await session.applications.find(app.name)
+    return take_in(session, created) if created else shown_app(app)
+
+
+async def update(session: Session, app: Application, body: Json, carry: Carry, *, validate: bool) -> Json:
+    """`body` is the whole app, as the caller read it some time ago and then edited it."""
+
+    def revise(stored: Application) -> Json:
+        given = _declared(session, body)
+        approves = given.annotations.get(DELETION_APPROVED) not in (None, stored.annotations.get(DELETION_APPROVED))
+        if approves and given.annotations.get(HELD_PRUNES) != stored.annotations.get(HELD_PRUNES):
+            raise WrongState(f"what {app.name} holds has changed meanwhile, so nothing was approved; look again")
+        ours = {name: stored.annotations.get(name) for name in KEPT_ANNOTATIONS}
+        metadata = merge_patch(given.body["metadata"], {"annotations": ours})
+        return {"metadata": metadata, "spec": _whole_spec(stored, given.section("spec"), carry)}
+
+    return await _change(session, app, revise, "updated the application", validate=validate)
+
+
+async def update_spec(session: Session, app: Application, spec: Json, carry: Carry, *, validate: bool) -> Json:
+    def revise(stored: Application) -> Json:
+        return stored.body | {"spec": _whole_spec(stored, spec, carry)}
+
+    return await _change(session, app, revise, "updated the application's spec", validate=validate)
+
+
+async def patch(session: Session, app: Application, text: str, patch_type: str) -> Json:
+    """It is applied to the app as the caller sees it, so that it cannot copy or test a login."""
+    if patch_type not in ("json", "merge"):
+        raise TiphysError(f"the patch type must be json or merge, not {patch_type[:50]!r}")
+    steps = parse_patch(text)
+
+    def revise(stored: Application) -> Json:
+        shown = shown_app(stored)
+        if patch_type == "json":
+            patched = apply_json_patch(shown, steps)
+        else:
+            patched = merge_patch(shown, Fields(steps, "a merge patch").raw)
+        for path in (("operation",), ("status",), ("metadata", "name"), ("metadata", "namespace")):
+            if dig(patched, *path) != dig(shown, *path):
+                raise TiphysError(
+                    f"a patch cannot change {'.'.join(path)}, only the spec, labels, annotations and finalizers"
+                )
+        return patched
+
+    return await _change(session, app, revise, "patched the application", validate=True)
+
+
+async def _change(
+    session: Session, app: Application, revise: Callable[[Application], Json], deed: str, *, validate: bool
+) -> Json:
+    def revised(stored: Application) -> Application:
+        body = with_logins_of(stored.body, _declared(session, revise(stored)).body)
+        _refuse_masks(body["spec"], stored.section("spec"))
+        return Application(body)
+
+    def edits(stored: Application) -> Edits:
+        wanted = revised(stored).body
+        return {("spec",): wanted["spec"]} | {
+            ("metadata", part): wanted["metadata"].get(part) for part in _DECLARED_METADATA
+        }
+
+    session.require_on(app, "update")
+    wanted = revised(app)
+    if wanted.project != app.project:  # before its logins are used to check the source
+        session.require_on(wanted, "create")
+        session.require_on(wanted, "update")
+    if _placement(wanted) != _placement(app):
+        await _check(session, wanted, validate=validate)
+    elif validate and wanted.section("spec") != app.section("spec"):
+        _ = wanted.spec  # no more, so that automation can be turned off while Git is down
+    return take_in(session, await edit_app(session, app.name, edits, deed=deed))
+
+
+def _declared(session: Session, body: Json) -> Application:
+    declared = as_new_app(session, body)
+    project = Fields(declared["spec"], "spec").text("project", "default")
+    return Application(declared | {"spec": declared["spec"] | {"project": project}})
+
+
+def _placement(app: Application) -> object:
+    spec = app.section("spec")
+    return app.project, sources_in(spec), without_empty(app.section("spec", "destination"))
+
+
+async def _check(session: Session, app: Application, *, validate: bool) -> None:
+    is_known = controller_of(session).installation.project(app.project) is not None
+    if not is_known and app.project not in (await read_installation(session)).projects:
+        raise TiphysError(f"the project {app.project} does not exist")
+    if validate:
+        await desired_manifests(session, app)
+
+
+def _refuse_masks(spec: Json, stored: Json) -> None:
+    if as_text(spec).count(f"{MASK}@") > as_text(stored).count(f"{MASK}@"):
+        raise TiphysError(f"an address has {MASK} in place of its login, as the server shows it; put the login back")
+
+
+def _whole_spec(stored: Application, given: Json, carry: Carry) -> Json:
+    spec = stored.section("spec")
+    return dict(_with_uncarried(given, spec, carry(spec)))
+
+
+def _with_uncarried(given: Any, stored: Any, carried: Any) -> Any:
+    """A newer CRD may have fields that the client never saw, and so did not mean to remove."""
+    values = (given, stored, carried)
+    if all(isinstance(value, dict) for value in values):
+        unseen = {name: value for name, value in stored.items() if value and name not in carried}
+        return unseen | {
+            name: _with_uncarried(item, stored.get(name), carried.get(name)) for name, item in given.items()
+        }
+    if all(isinstance(value, list) and len(value) == len(given) for value in values):
+        return list(map(_with_uncarried, *values))
+    return given

@@ -1,0 +1,76 @@
+"""The logs of several pods as one stream."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import NamedTuple
+
+from tiphys.kube.errors import ApiError
+from tiphys.model.application import Application
+from tiphys.model.errors import TiphysError
+from tiphys.service.activity import LogLine, LogQuery, ResourceFilter, find_pods, log_lines
+from tiphys.service.errors import TooMany
+from tiphys.service.session import Session
+from tiphys.service.tree import Node
+
+_MOST_FOLLOWED_PODS = 50
+_MOST_WAITING_LINES = 100
+
+
+class LineFilter(NamedTuple):
+    text: str = ""  # after a leading !, what a line must not have
+    matches_case: bool = False
+
+    def passes(self, line: str) -> bool:
+        wanted = self.text.removeprefix("!")
+        is_there = wanted in line if self.matches_case else wanted.lower() in line.lower()
+        return is_there != self.text.startswith("!")
+
+
+async def stream_logs(
+    session: Session, app: Application, under: ResourceFilter, query: LogQuery, wanted: LineFilter
+) -> AsyncGenerator[LogLine, None]:
+    """A log that cannot be read becomes a line that says why. If none can, that is an error."""
+    pods = await find_pods(session, app, under, query.container)
+    if query.follow and len(pods) > _MOST_FOLLOWED_PODS:
+        raise TooMany(f"at most {_MOST_FOLLOWED_PODS} pods can be followed, not {len(pods)}; choose by kind or name")
+    waiting: asyncio.Queue[LogLine | None] = asyncio.Queue(_MOST_WAITING_LINES)
+    turns = [[pod] for pod in pods] if query.follow else [pods]
+    problems: list[LogLine] = []
+    readers = [asyncio.create_task(_read(session, turn, query, waiting, problems)) for turn in turns]
+    try:
+        for _ in readers:
+            while line := await waiting.get():
+                session.require_on(app, "get", "logs")
+                if wanted.passes(line.text):
+                    yield line
+        await asyncio.gather(*readers)
+    finally:
+        for reader in readers:
+            reader.cancel()
+    if len(problems) == len(pods):
+        raise TiphysError("; ".join(problem.text for problem in problems[:3]))
+    for problem in problems:
+        yield problem
+
+
+async def _read(
+    session: Session,
+    pods: Sequence[Node],
+    query: LogQuery,
+    waiting: asyncio.Queue[LogLine | None],
+    problems: list[LogLine],
+) -> None:
+    """Puts None after its last line."""
+    try:
+        for pod in pods:
+            try:
+                async with aclosing(log_lines(session, pod, query)) as lines:
+                    async for line in lines:
+                        await waiting.put(line)
+            except ApiError as error:
+                problems.append(LogLine(pod.key.name, "", f"{pod.key.name}: {error}"))
+    except Exception:
+        await waiting.put(None)
+        raise
+    await waiting.put(None)

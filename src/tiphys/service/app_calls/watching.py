@@ -1,0 +1,80 @@
+"""A stream of changes to apps. Only names wait for a slow reader, who then gets each app as it is by then."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+
+from tiphys.model.application import Application
+from tiphys.model.objects import Json
+from tiphys.service.app_calls.listing import APPS_PER_TURN, AppFilter, controller_of, take_in, version_number
+from tiphys.service.app_calls.showing import shown_app
+from tiphys.service.apps import find_app
+from tiphys.service.session import Session
+
+
+class _Reader:
+    def __init__(self, session: Session, wanted: AppFilter) -> None:
+        self.known: dict[str, Application] = {}  # as the reader last saw them
+        self.changed: dict[str, None] = {}
+        self.has_news = asyncio.Event()
+        self._session, self._wanted = session, wanted
+        self._installation = controller_of(session).installation
+
+    def note(self, name: str) -> None:
+        if self._wanted.name not in ("", name):
+            return
+        if name in self.known or self._installation.app(name):
+            self.changed[name] = None
+            self.has_news.set()
+        else:
+            self.changed.pop(name, None)  # it came and went unseen
+
+    def visible(self, name: str) -> Application | None:
+        app = self._installation.app(name)
+        return app if app and self._wanted.matches(app) and self._session.may_on(app, "get") else None
+
+    def events_for(self, name: str) -> Iterator[Json]:
+        old, new = self.known.pop(name, None), self.visible(name)
+        if new:
+            self.known[name] = new
+        if old and (not new or new.uid != old.uid):
+            if self._session.may_on(old, "get"):
+                yield _event("DELETED", old)
+            old = None
+        if new and not (old and old.version == new.version):
+            yield _event("MODIFIED" if old else "ADDED", new)
+
+
+async def watch_apps(session: Session, wanted: AppFilter, since: int = 0) -> AsyncIterator[Json]:
+    """Starts with every app as ADDED; with `since`, and no name, only with those that are newer."""
+    controller, reader = controller_of(session), _Reader(session, wanted)
+    await controller.installation.apps.current()
+    present = await find_app(session, wanted.name) if wanted.name else None
+    if present:
+        take_in(session, present)
+    controller.app_listeners.add(reader.note)
+    try:
+        for app in sorted(controller.installation.all_apps(), key=lambda app: app.name):
+            if wanted.name or version_number(app) > since:
+                reader.note(app.name)
+            elif reader.visible(app.name):
+                reader.known[app.name] = app
+        if wanted.name and not (present and controller.installation.app(wanted.name)):
+            # `argocd app delete --wait` begins to watch after the deletion, and ends only on this.
+            reader.changed.clear()
+            yield _event("DELETED", Application({"metadata": {"name": wanted.name, "namespace": session.namespace}}))
+        while True:
+            await reader.has_news.wait()
+            for _ in range(min(len(reader.changed), APPS_PER_TURN)):
+                if name := next(iter(reader.changed), ""):
+                    del reader.changed[name]
+                    for event in reader.events_for(name):
+                        yield event
+            if not reader.changed:
+                reader.has_news.clear()
+            await asyncio.sleep(0)
+    finally:
+        controller.app_listeners.discard(reader.note)
+
+
+def _event(kind: str, app: Application) -> Json:
+    return {"type": kind, "application": shown_app(app)}
