@@ -3,6 +3,8 @@ import contextlib
 
 import pytest
 
+from tiphys.server.api.cookies import session_token, set_session
+from tiphys.server.api.endpoint import Call
 from tiphys.service.accounts.revocations import Ticket, is_revoked, with_revoked
 from tiphys.service.accounts.throttle import MOST_FAILURES, MOST_WAITING_PER_PEER, WINDOW_SECONDS, Throttle
 from tiphys.service.errors import TooMany
@@ -67,3 +69,12 @@ def test_a_full_record_stays_bounded_and_brings_no_token_back(users):
     assert all(is_revoked(record, ticket) for ticket in tickets)
     assert not is_revoked(record, Ticket("new", "u0", 100, 1000))
     assert users == 100 or not is_revoked(record, Ticket("old", "bystander", 0, 1000))
+
+
+@pytest.mark.parametrize("length", [10, 3900, 3901, 20_000])
+def test_a_token_of_any_length_fits_in_cookies_that_a_browser_keeps(length):
+    call, token = Call({}, None, None, is_tls=True), "".join(map(str, range(length)))[:length]
+    set_session(call, token)
+    cookies = [value for _, value in call.reply_headers]
+    assert all(len(cookie) < 4096 and "; Secure" in cookie for cookie in cookies)
+    assert session_token("; ".join(cookie.partition(";")[0] for cookie in cookies)) == token

@@ -25,6 +25,7 @@ from tiphys.service.session import Session
 
 _PASSWORD_PATTERN = "^.{8,32}$"
 _FRESH_SECONDS = 300
+_LONGEST_QUESTION = 2048
 _MOST_API_KEYS, _LONGEST_ID, _LONGEST_LIFE = 500, 128, 2**40
 
 
@@ -39,6 +40,8 @@ async def log_out(session: Session, gate: Gate) -> None:
 
 
 def can_i(session: Session, resource: str, action: str, subject: str) -> bool:
+    if len(action) + len(subject) > _LONGEST_QUESTION:
+        raise TiphysError(f"the question is longer than the limit of {_LONGEST_QUESTION} characters")
     for word, known in ((resource, RESOURCES), (action.partition("/")[0], ACTIONS)):
         if word not in known:
             raise TiphysError(f"{word[:80]!r} is not one of {', '.join(known)}")
