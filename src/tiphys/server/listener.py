@@ -1,26 +1,56 @@
 """One port for HTTP/1.1 and HTTP/2, with or without TLS. Owns hypercorn."""
 
 import asyncio
+import contextlib
 import logging
 import socket
 import ssl
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import hypercorn.asyncio
 import hypercorn.config
+import hypercorn.protocol
+import hypercorn.protocol.h2
 
 from tiphys.model.errors import TiphysError
 from tiphys.model.limits import in_mib
+from tiphys.server.limits import STALLED_REPLY_SECONDS
 
 log = logging.getLogger(__name__)
 
 
+_CHUNK_BYTES = 64 * 1024
+_PLAIN_TEXT = "text/plain; charset=utf-8"
+
+Headers = Sequence[tuple[str, str]]
+
+
 class Response(NamedTuple):
     status: int
-    text: str
+    text: str | bytes
+    media: str = _PLAIN_TEXT
+    headers: Headers = ()
+
+
+class Head(NamedTuple):
+    status: int
+    media: str
+    headers: Headers = ()
+    has_trailers: bool = False
+
+
+class Trailers(NamedTuple):
+    headers: Headers
+
+
+class Streamed(NamedTuple):
+    """A head, then the body, then trailers if the head promised them. It is closed when the client leaves."""
+
+    parts: AsyncGenerator[Head | bytes | Trailers, None]
+    patience: float | None = STALLED_REPLY_SECONDS  # with a client that reads nothing
 
 
 class Tls(NamedTuple):
@@ -32,6 +62,10 @@ class BodyTooLarge(TiphysError):
     pass
 
 
+class ClientLeft(TiphysError):
+    pass
+
+
 @dataclass(frozen=True)
 class HttpRequest:
     method: str
@@ -39,6 +73,10 @@ class HttpRequest:
     query: str
     headers: Mapping[str, str]
     _receive: Callable[[], Awaitable[Mapping[str, Any]]]
+    raw_path: str = ""  # still percent-encoded
+    peer: str = ""
+    is_tls: bool = False
+    is_http2: bool = False
 
     async def read(self, most_bytes: int) -> bytes:
         declared = self.headers.get("content-length", "")
@@ -46,14 +84,21 @@ class HttpRequest:
         too_large = declared.isdecimal() and int(declared[:20]) > most_bytes
         while more and not too_large:
             message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise ClientLeft("the client left before the end of its request")
             body += message.get("body", b"")
             more, too_large = message.get("more_body", False), len(body) > most_bytes
         if too_large:
             raise BodyTooLarge(f"the body is larger than the limit of {in_mib(most_bytes)}")
         return bytes(body)
 
+    async def departure(self) -> None:
+        """Wait until the client leaves or has its whole reply. What is left of the body is thrown away."""
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
 
-Handler = Callable[[HttpRequest], Awaitable[Response]]
+
+Handler = Callable[[HttpRequest], Awaitable[Response | Streamed]]
 
 
 def bind(address: str) -> socket.socket:
@@ -82,11 +127,12 @@ async def listen(bound: socket.socket, handle: Handler, tls: Tls | None = None) 
     config.errorlog = logging.getLogger("hypercorn.error")
     if tls:
         config.certfile, config.keyfile = map(str, tls)
+    _mend_http2()
     stop = asyncio.Event()
     asyncio.get_running_loop().set_exception_handler(_log_briefly)
     # Without a trigger of ours, hypercorn would take over the signals.
     serving = asyncio.create_task(
-        hypercorn.asyncio.serve(_asgi(handle), config, shutdown_trigger=stop.wait, mode="asgi")
+        hypercorn.asyncio.serve(_asgi(handle, stop), config, shutdown_trigger=stop.wait, mode="asgi")
     )
     try:
         await asyncio.shield(serving)
@@ -108,21 +154,123 @@ def _log_briefly(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> No
         loop.default_exception_handler(context)
 
 
-def _asgi(handle: Handler) -> Any:
+def _asgi(handle: Handler, stop: asyncio.Event) -> Any:
     async def application(scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] == "lifespan":
             for _ in ("startup", "shutdown"):
                 await send({"type": f"{(await receive())['type']}.complete"})
         elif scope["type"] == "http":
-            headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-            query = scope["query_string"].decode("latin-1")
-            response = await handle(HttpRequest(scope["method"], scope["path"], query, headers, receive))
-            body = response.text.encode()
-            plain_text = [(b"content-type", b"text/plain; charset=utf-8"), (b"x-content-type-options", b"nosniff")]
-            length = (b"content-length", str(len(body)).encode())
-            await send({"type": "http.response.start", "status": response.status, "headers": [*plain_text, length]})
-            await send({"type": "http.response.body", "body": body})
+            # A handler is not cancelled when its client leaves, so that no change is left half made.
+            request = _request(scope, receive)
+            reply = await handle(request)
+            streamed = Streamed(_parts_of(reply)) if isinstance(reply, Response) else reply
+            await _until_first(_send(streamed, send), request.departure(), stop.wait())
         else:
             await send({"type": "websocket.close"})
 
     return application
+
+
+def _request(scope: Any, receive: Any) -> HttpRequest:
+    has_left = False
+
+    async def receive_once_more() -> Any:
+        """The news that the client has left comes once, but whoever asks later must hear it too."""
+        nonlocal has_left
+        message = {"type": "http.disconnect"} if has_left else await receive()
+        has_left = message["type"] == "http.disconnect"
+        return message
+
+    return HttpRequest(
+        scope["method"],
+        scope["path"],
+        scope["query_string"].decode("latin-1"),
+        {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]},
+        receive_once_more,
+        raw_path=scope["raw_path"].decode("latin-1"),
+        peer=scope["client"][0] if scope["client"] else "",
+        is_tls=scope["scheme"] == "https",
+        is_http2=scope["http_version"] == "2",
+    )
+
+
+async def _until_first(*works: Coroutine[Any, Any, Any]) -> None:
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(work) for work in works]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            task.cancel()
+
+
+async def _parts_of(response: Response) -> AsyncGenerator[Head | bytes, None]:
+    body = response.text.encode() if isinstance(response.text, str) else response.text
+    yield Head(response.status, response.media, [*response.headers, ("content-length", str(len(body)))])
+    yield body
+
+
+async def _send(reply: Streamed, send: Any) -> None:
+    async with contextlib.aclosing(_messages(reply)) as messages:
+        async for message in messages:
+            try:
+                async with asyncio.timeout(reply.patience):
+                    await send(message)
+            except TimeoutError:
+                log.info("a reply was dropped, since its client stopped reading")
+                return
+
+
+async def _messages(reply: Streamed) -> AsyncGenerator[dict[str, Any], None]:
+    end: list[dict[str, Any]] = [{"type": "http.response.body"}]
+    async with contextlib.aclosing(reply.parts) as parts:
+        async for part in parts:
+            if isinstance(part, Head):
+                headers = _encoded([("content-type", part.media), ("x-content-type-options", "nosniff"), *part.headers])
+                yield {
+                    "type": "http.response.start",
+                    "status": part.status,
+                    "headers": headers,
+                    "trailers": part.has_trailers,
+                }
+            elif isinstance(part, Trailers):
+                end.append({"type": "http.response.trailers", "headers": _encoded(part.headers)})
+            else:
+                for start in range(0, len(part), _CHUNK_BYTES):
+                    yield {"type": "http.response.body", "body": part[start : start + _CHUNK_BYTES], "more_body": True}
+    for message in end:
+        yield message
+
+
+def _encoded(headers: Headers) -> list[tuple[bytes, bytes]]:
+    return [(name.lower().encode(), value.encode()) for name, value in headers]
+
+
+class _BlockingBuffer(hypercorn.protocol.h2.StreamBuffer):
+    """hypercorn's own takes any amount while the client's window is shut."""
+
+    async def push(self, data: bytes) -> None:
+        await super().push(data)
+        if len(self.buffer) >= _CHUNK_BYTES:
+            await self.drain()
+
+
+class _EndedStream:
+    async def handle(self, event: object) -> None:
+        pass
+
+
+class _Streams(dict[int, Any]):
+    def __missing__(self, number: int) -> _EndedStream:
+        return _EndedStream()
+
+
+class _TolerantProtocol(hypercorn.protocol.h2.H2Protocol):
+    """hypercorn's own drops the whole connection when the body of a request comes after its refusal."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.streams = _Streams()
+
+
+def _mend_http2() -> None:
+    vars(hypercorn.protocol.h2)["StreamBuffer"] = _BlockingBuffer
+    vars(hypercorn.protocol)["H2Protocol"] = _TolerantProtocol

@@ -1,4 +1,4 @@
-"""What the listener answers. Any other path is 404."""
+"""What the listener answers. What is not one of these few paths is for the API."""
 
 import asyncio
 import logging
@@ -7,15 +7,19 @@ from collections.abc import Awaitable, Callable
 from tiphys.controller.controller import Controller
 from tiphys.model import limits
 from tiphys.model.errors import TiphysError
-from tiphys.server.listener import BodyTooLarge, HttpRequest, Response
+from tiphys.server import grpc, rest
+from tiphys.server.dispatch import Dispatcher
+from tiphys.server.listener import BodyTooLarge, ClientLeft, HttpRequest, Response, Streamed
 from tiphys.service.webhooks import BadWebhook, receive_webhook
 
 log = logging.getLogger(__name__)
 
 
-async def route(controller: Controller, request: HttpRequest) -> Response:
+async def route(controller: Controller, dispatcher: Dispatcher, request: HttpRequest) -> Response | Streamed:
+    if grpc.is_grpc(request):
+        return await grpc.answer(dispatcher, request)
     if request.path not in _ROUTES:
-        return Response(404, "not found\n")
+        return await rest.answer(dispatcher, request)
     methods, handle = _ROUTES[request.path]
     if request.method not in methods:
         return Response(405, f"use {methods[0]}\n")
@@ -40,7 +44,7 @@ async def _webhook(controller: Controller, request: HttpRequest) -> Response:
             await receive_webhook(controller, request.headers, await request.read(limits.WEBHOOK_BYTES))
     except BodyTooLarge as error:
         return Response(413, f"{error}\n")
-    except BadWebhook as error:
+    except (BadWebhook, ClientLeft) as error:
         log.info("a webhook was refused: %s", error)
         return Response(400, f"{error}\n")
     except TimeoutError:

@@ -8,13 +8,18 @@ import tempfile
 from pathlib import Path
 
 from tiphys.controller.controller import Controller
+from tiphys.host.concurrency import background
 from tiphys.host.folders import cache_folder
 from tiphys.kube.access import Access
 from tiphys.kube.client import Client
 from tiphys.model.errors import TiphysError
 from tiphys.model.settings import HealthScript
+from tiphys.server.api import ENDPOINTS
+from tiphys.server.dispatch import Dispatcher
 from tiphys.server.listener import Tls, listen
 from tiphys.server.routes import route
+from tiphys.service.accounts import Gate
+from tiphys.service.session import server_session
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +30,9 @@ async def serve(
     """Run until cancelled."""
     async with Client(access) as client:
         controller = Controller(client, namespace, cache_folder(), health_scripts)
-        async with controller.running():
+        gate = Gate(controller)
+        dispatcher = Dispatcher(ENDPOINTS, gate, functools.partial(server_session, controller))
+        async with controller.running(), background(gate.run()):
             with tempfile.TemporaryDirectory(prefix="tiphys-tls-") as private:
                 tls = None if plaintext else await _certificate(controller, Path(private))
                 host, port = bound.getsockname()[:2]
@@ -38,7 +45,7 @@ async def serve(
                     host,
                     port,
                 )
-                await listen(bound, functools.partial(route, controller), tls)
+                await listen(bound, functools.partial(route, controller, dispatcher), tls)
 
 
 async def _certificate(controller: Controller, folder: Path) -> Tls:

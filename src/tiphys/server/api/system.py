@@ -1,5 +1,71 @@
 """The version and the settings."""
 
-from tiphys.server.api.endpoint import Endpoint
+import platform
+import sys
+from importlib import metadata
 
-ENDPOINTS: tuple[Endpoint, ...] = ()
+from tiphys.model.objects import Json
+from tiphys.model.settings import Settings
+from tiphys.server.api.endpoint import Call, Endpoint
+
+_ARGO_CD_VERSION = "v3.4.3"  # whose API this is; clients decide by it what they may ask
+_MACHINES = {"x86_64": "amd64", "aarch64": "arm64"}
+_OWN_VERSION = metadata.version("tiphys")
+
+
+async def _version(call: Call) -> Json:
+    version = {"Version": f"{_ARGO_CD_VERSION}+tiphys.{_OWN_VERSION}"}
+    if not call.session.caller:
+        return version
+    return version | {
+        "Compiler": f"{platform.python_implementation()} {platform.python_version()}",
+        "Platform": f"{sys.platform}/{_MACHINES.get(platform.machine(), platform.machine())}",
+        "ExtraBuildInfo": f"Tiphys {_OWN_VERSION}",
+    }
+
+
+async def _settings(call: Call) -> Json:
+    """Anyone gets what a login needs. The rest is what the client needs to compare as the controller does."""
+    assert call.session.controller
+    settings = call.session.controller.installation.settings
+    reply = {"url": settings.data.get("url"), "oidcConfig": call.gate.sso_settings()}
+    if call.session.caller:
+        reply |= {
+            "appLabelKey": settings.tracking.label,
+            "trackingMethod": settings.tracking.method,
+            "installationID": settings.tracking.installation,
+            "controllerNamespace": call.session.namespace,
+            "kustomizeOptions": {"BuildOptions": settings.data.get("kustomize.buildOptions", ""), "BinaryPath": ""},
+            "resourceOverrides": _overrides(settings),
+            "syncWithReplaceAllowed": True,
+        }
+    return {key: value for key, value in reply.items() if value}
+
+
+def _overrides(settings: Settings) -> Json:
+    overrides: Json = {}
+    for rule in settings.ignore_rules:
+        kinds = f"{rule.group}/{rule.kind}" if rule.group else rule.kind
+        ignored = overrides.setdefault(kinds, {"ignoreDifferences": {}})["ignoreDifferences"]
+        ignored.setdefault("jsonPointers", []).extend(rule.pointers)
+        ignored.setdefault("jqPathExpressions", []).extend(rule.expressions)
+        ignored.setdefault("managedFieldsManagers", []).extend(rule.managers)
+    return overrides
+
+
+ENDPOINTS: tuple[Endpoint, ...] = (
+    Endpoint(
+        "version.VersionService/Version",
+        ("GET /api/version",),
+        _version,
+        is_public=True,
+        summary="The version of the API and of Tiphys",
+    ),
+    Endpoint(
+        "cluster.SettingsService/Get",
+        ("GET /api/v1/settings",),
+        _settings,
+        is_public=True,
+        summary="The settings that a client needs to log in and to compare",
+    ),
+)

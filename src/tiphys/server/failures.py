@@ -1,0 +1,59 @@
+"""An error as the client sees it."""
+
+import logging
+from typing import NamedTuple
+
+from tiphys.kube.errors import Conflict, Unreachable
+from tiphys.model.errors import TiphysError
+from tiphys.model.limits import shorten
+from tiphys.model.masking import mask_text
+from tiphys.server.listener import BodyTooLarge
+from tiphys.service import errors
+
+log = logging.getLogger(__name__)
+
+
+class TooSlow(TiphysError):
+    pass
+
+
+class WrongMedia(TiphysError):
+    pass
+
+
+class WrongMethod(TiphysError):
+    pass
+
+
+class Failure(NamedTuple):
+    code: int  # of gRPC
+    status: int  # of HTTP
+    message: str
+
+
+_CODES: dict[type[Exception], tuple[int, int]] = {
+    errors.Unauthenticated: (16, 401),
+    errors.PermissionDenied: (7, 403),
+    errors.NoSuchThing: (5, 404),
+    errors.Duplicate: (6, 409),
+    errors.WrongState: (9, 400),
+    errors.TooMany: (8, 429),
+    errors.Unimplemented: (12, 501),
+    Unreachable: (14, 503),
+    Conflict: (10, 409),
+    BodyTooLarge: (8, 413),
+    TooSlow: (4, 408),
+    WrongMedia: (3, 415),
+    WrongMethod: (12, 405),
+    TiphysError: (3, 400),
+}
+
+
+def failure_of(error: Exception) -> Failure:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    for kind in type(error).__mro__:
+        if kind in _CODES:
+            return Failure(*_CODES[kind], shorten(mask_text(str(error))))
+    log.error("a call of the API failed", exc_info=error)
+    return Failure(13, 500, "Tiphys met an internal error; its log has the details")

@@ -1,0 +1,14 @@
+"""Limits on what clients of the API may send and hold open. docs/api.md lists them for users."""
+
+from tiphys.model.limits import MIB
+
+REQUEST_BYTES = 32 * MIB
+ANONYMOUS_REQUEST_BYTES = MIB // 16
+REQUEST_SECONDS = 60
+REQUEST_VALUES = 500_000
+NESTING = 100
+QUERY_PARAMETERS = 1000
+STREAMS = 2000
+STREAMS_OF_ONE_CALLER = 250
+STALLED_REPLY_SECONDS = 60
+TOKEN_RECHECK_SECONDS = 1
