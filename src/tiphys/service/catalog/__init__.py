@@ -1,0 +1,1 @@
+"""What apps refer to: projects, repositories, credential templates and clusters."""
