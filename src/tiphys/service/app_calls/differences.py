@@ -14,7 +14,7 @@ from tiphys.model.objects import Json, ResourceKey, dig, without_empty
 from tiphys.model.packed import unpack
 from tiphys.model.source import revisions_in
 from tiphys.service.activity import ResourceFilter
-from tiphys.service.app_calls.look_alike import annotated, as_last_applied, look_alike
+from tiphys.service.app_calls.look_alike import annotated, as_live, look_alike
 from tiphys.service.app_calls.showing import HIDDEN_OTHER, as_text, shown_object
 from tiphys.service.comparing import desired_manifests
 from tiphys.service.following import is_up_to_date
@@ -112,9 +112,8 @@ def _pair(state: ResourceState) -> _Pair:
 def _row(pair: _Pair) -> Json:
     key, manifest, live, stand_in, differs = pair
     predicted = manifest
-    if manifest and stand_in:
-        stand_in = as_last_applied(stand_in, manifest)
-        predicted = manifest if differs else stand_in
+    if manifest and live and stand_in:
+        stand_in, predicted = as_live(stand_in, manifest, live), as_live(manifest, manifest, live)
     states = {
         "targetState": manifest,
         "liveState": live,

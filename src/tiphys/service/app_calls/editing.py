@@ -29,7 +29,7 @@ async def create(session: Session, body: Json, *, upsert: bool, validate: bool) 
         raise TiphysError(f"this server keeps applications only in the namespace {session.namespace}")
     app = _declared(session, body)
     session.require_on(app, "create")
-    _refuse_masks(app.section("spec"), {})
+    _refuse_masks(app.body, {})
     await _check(session, app, validate=validate)
     await create_app(session, app.body, upsert=upsert)
     created = await session.applications.find(app.name)
@@ -85,7 +85,7 @@ async def _change(
 ) -> Json:
     def revised(stored: Application) -> Application:
         body = with_logins_of(stored.body, _declared(session, revise(stored)).body)
-        _refuse_masks(body["spec"], stored.section("spec"))
+        _refuse_masks(body, _declared(session, stored.body).body)
         return Application(body)
 
     def edits(stored: Application) -> Edits:
@@ -125,8 +125,8 @@ async def _check(session: Session, app: Application, *, validate: bool) -> None:
         await desired_manifests(session, app)
 
 
-def _refuse_masks(spec: Json, stored: Json) -> None:
-    if as_text(spec).count(f"{MASK}@") > as_text(stored).count(f"{MASK}@"):
+def _refuse_masks(body: Json, stored: Json) -> None:
+    if as_text(body).count(f"{MASK}@") > as_text(stored).count(f"{MASK}@"):
         raise TiphysError(f"an address has {MASK} in place of its login, as the server shows it; put the login back")
 
 

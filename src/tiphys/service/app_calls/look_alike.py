@@ -7,8 +7,11 @@ frozen fields or dry runs. So it is given the manifest, with the live value put 
 from collections.abc import Sequence
 from typing import Any
 
-from tiphys.engine.diff import field_set
+from tiphys.engine.changes import Change
+from tiphys.engine.diff import field_set, pair
+from tiphys.engine.normal_form import declarable
 from tiphys.engine.ownership import Owners
+from tiphys.engine.respelling import is_respelling
 from tiphys.model.objects import LAST_APPLIED, Json, annotations_of, merge_patch
 from tiphys.model.packed import copy
 from tiphys.model.paths import ABSENT, Item, Path, field_name, value_at
@@ -30,17 +33,44 @@ def look_alike(manifest: Json, live: Json, changed: Sequence[Path]) -> Json:
     return stand_in
 
 
-def as_last_applied(stand_in: Json, manifest: Json) -> Json:
-    """The client shows a field as removed only if the live object says that it was applied."""
+def as_live(stand_in: Json, manifest: Json, live: Json) -> Json:
+    """With the rest of the live object around it, or the client would print each default as an addition.
+
+    It also says that just the stand-in was applied: only then does the client show a field as removed.
+    """
+    differs, owners = stand_in != manifest, Owners.of(live)
+    whole = _filled(stand_in, declarable(live), owners, (), is_thorough=differs)
     if "ServerSideApply=true" not in annotations_of(manifest).get("argocd.argoproj.io/sync-options", ""):
-        return annotated(stand_in, LAST_APPLIED, as_text(stand_in))
+        return annotated(whole, LAST_APPLIED, as_text(stand_in))
+    # Here the client goes by managedFields, and takes every list as a whole.
+    declared = {name: value for name, value in stand_in.items() if name not in ("apiVersion", "kind")}
     entry = {"operation": "Apply", "apiVersion": stand_in["apiVersion"], "fieldsType": "FieldsV1"}
-    owned = entry | {"fieldsV1": field_set(stand_in, Owners.of(stand_in))}
-    return stand_in | {"metadata": stand_in["metadata"] | {"managedFields": [owned]}}
+    entry["fieldsV1"] = field_set(declared, Owners(()))
+    return dict(merge_patch(whole if differs else stand_in, {"metadata": {"managedFields": [entry]}}))
 
 
 def annotated(body: Json, name: str, value: str) -> Json:
     return body | {"metadata": merge_patch(body["metadata"], {"annotations": {name: value}})}
+
+
+def _filled(declared: Any, live: Any, owners: Owners, path: Path, *, is_thorough: bool) -> Any:
+    """Unless thorough, it leaves alone what the client replaces whole, since there an addition is a difference."""
+    if isinstance(declared, dict) and isinstance(live, dict) and (is_thorough or path != ("spec", "strategy")):
+        return live | {
+            name: _filled(value, live.get(name), owners.field(name), (*path, name), is_thorough=is_thorough)
+            for name, value in declared.items()
+        }
+    if not (isinstance(declared, list) and isinstance(live, list)):
+        return live if is_thorough and is_respelling(Change(path, live, declared)) else declared
+    partners: Sequence[int | None] = [None] * len(declared)
+    if owners.list_keys and all(isinstance(item, dict) for item in (*declared, *live)):
+        partners = pair(declared, live, owners.list_keys)
+    elif is_thorough and len(declared) == len(live):
+        partners = range(len(live))
+    return [
+        item if at is None else _filled(item, live[at], owners.item(live[at]), path, is_thorough=is_thorough)
+        for item, at in zip(declared, partners, strict=True)
+    ]
 
 
 def _is_sure_to_show(manifest: Json, stand_in: Json, path: Path) -> bool:
