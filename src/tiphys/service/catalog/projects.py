@@ -137,12 +137,13 @@ def with_tokens_in_step(project: Json) -> Json:
     spec, by_role = dict(project.get("spec") or {}), {}
     roles = [dict(role) for role in maps_at(spec, "roles")]
     for role in roles:
-        listed = maps_at(role, "jwtTokens") + maps_at(project, "status", "jwtTokensByRole", role["name"], "items")
+        name = str(role.get("name"))
+        listed = maps_at(role, "jwtTokens") + maps_at(project, "status", "jwtTokensByRole", name, "items")
         unique = {(token.get("iat", 0), token.get("id", "")): token for token in listed}
         role.pop("jwtTokens", None)
         if unique:
             role["jwtTokens"] = [unique[key] for key in sorted(unique, reverse=True)]
-            by_role[role["name"]] = {"items": list(role["jwtTokens"])}
+            by_role[name] = {"items": list(role["jwtTokens"])}
     status = without_empty((project.get("status") or {}) | {"jwtTokensByRole": by_role})
     return project | {"spec": spec | without_empty({"roles": roles}), "status": status}
 
