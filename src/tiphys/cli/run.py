@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import time
 from typing import TYPE_CHECKING
@@ -22,9 +23,21 @@ class _LogFormat(logging.Formatter):
         return printable(super().formatMessage(record))
 
 
-def _log_to_stderr(level: str, layout: str = "%(asctime)s %(levelname)s %(message)s") -> None:
+class _JsonLogFormat(_LogFormat):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": self.formatTime(record, self.datefmt),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "msg": record.getMessage(),
+        }
+        return json.dumps(entry | ({"error": self.formatException(record.exc_info)} if record.exc_info else {}))
+
+
+def _log_to_stderr(level: str, log_format: str = "text") -> None:
+    formatter = _JsonLogFormat if log_format == "json" else _LogFormat
     handler = logging.StreamHandler()
-    handler.setFormatter(_LogFormat(layout, "%Y-%m-%dT%H:%M:%SZ"))
+    handler.setFormatter(formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("tiphys").setLevel(level.upper())
 
@@ -35,23 +48,29 @@ def _log_to_stderr(level: str, layout: str = "%(asctime)s %(levelname)s %(messag
     default="127.0.0.1:8080",
     show_default=True,
     metavar="HOST:PORT",
-    help="For the webhook, /healthz and /readyz. In a pod, use :8080.",
+    help="For the API, the webhook, the probes and /metrics. In a pod, use :8080.",
 )
 @click.option("--plaintext", is_flag=True, help="Listen without TLS.")
 @click.option(
     "--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info", show_default=True
 )
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @health_scripts_option
 @connection_options
 def serve(
-    connection: Connection, listen: str, plaintext: bool, log_level: str, health_scripts: tuple[HealthScript, ...]
+    connection: Connection,
+    listen: str,
+    plaintext: bool,
+    log_level: str,
+    log_format: str,
+    health_scripts: tuple[HealthScript, ...],
 ) -> None:
-    """Run the controller."""
+    """Run the controller and the API server."""
     from tiphys.host.concurrency import run, until_signalled
     from tiphys.server.listener import bind
     from tiphys.server.serve import serve
 
-    _log_to_stderr(log_level)
+    _log_to_stderr(log_level, log_format)
     access, namespace = connection.resolve()
     run(until_signalled(serve(access, namespace, bind(listen), health_scripts, plaintext=plaintext)))
 

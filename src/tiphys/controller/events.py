@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 
+from tiphys.host import tally
 from tiphys.kube.client import Client
 from tiphys.kube.discovery import EVENTS
 from tiphys.model.application import API_VERSION, Application
@@ -28,6 +29,8 @@ class Events:
         self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MOST_WAITING)
 
     def emit(self, app: Application, reason: str, message: str, *, warning: bool = False) -> None:
+        if reason == "ResourceDeleted":
+            tally.syncs.pop(app.name, None)
         about = {"apiVersion": API_VERSION, "kind": "Application", "metadata": app.body["metadata"]}
         self.emit_about(about, reason, message, warning=warning)
 
@@ -65,6 +68,7 @@ class Events:
             if was != now:
                 self.emit(after, "ResourceUpdated", f"Updated {part} status: {was or 'none'} -> {now}")
         if new != old and new.get("phase") not in IN_PROGRESS:
+            tally.syncs[after.name][str(new.get("phase")), bool(dig(new, "operation", "sync", "dryRun"))] += 1
             self.emit(after, "OperationCompleted", _describe_end(new), warning=new.get("phase") != SUCCEEDED)
         known = {(row.get("type"), row.get("message")) for row in before.conditions}
         for row in after.conditions:

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
+from tiphys.host import tally
 from tiphys.host.concurrency import SoftLimit
 from tiphys.model.errors import TiphysError
 
@@ -75,6 +76,7 @@ class Scheduler:
 
     async def _attempt(self, name: str) -> float | None:
         """Seconds until the next run."""
+        began = time.monotonic()
         try:
             wake_at = await self._reconcile(name)
         except Exception as error:
@@ -82,5 +84,7 @@ class Scheduler:
             if failures & (failures - 1) == 0:  # the 1st, 2nd, 4th...
                 log.warning("%s: %s; will try again", name, error, exc_info=not isinstance(error, TiphysError))
             return float(min(0.1 * 2 ** min(failures, 10), _LONGEST_PAUSE))
+        finally:
+            tally.reconciles.add(time.monotonic() - began)
         self._failures.pop(name, None)
         return None if wake_at is None else wake_at - time.time()

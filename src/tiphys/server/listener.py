@@ -235,6 +235,7 @@ async def _messages(reply: Streamed) -> AsyncGenerator[dict[str, Any], None]:
                 end.append({"type": "http.response.trailers", "headers": _encoded(part.headers)})
             else:
                 for start in range(0, len(part), _CHUNK_BYTES):
+                    await asyncio.sleep(0)  # sending never pauses while the client keeps up
                     yield {"type": "http.response.body", "body": part[start : start + _CHUNK_BYTES], "more_body": True}
     for message in end:
         yield message

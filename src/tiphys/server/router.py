@@ -40,8 +40,8 @@ def parameter_in(segment: str) -> str:
 
 
 def routes_of(endpoints: Sequence[Endpoint]) -> list[Route]:
-    lines = ((*line.split(), endpoint) for endpoint in endpoints for line in endpoint.routes)
-    return [Route(method, tuple(path.split("/")), endpoint) for method, path, endpoint in lines]
+    lines = ((line.split(), endpoint) for endpoint in endpoints for line in endpoint.routes)
+    return [Route(method, tuple(path.split("/")), endpoint) for (method, path), endpoint in lines]
 
 
 class Router:

@@ -1,15 +1,19 @@
 """What the listener answers. What is not one of these few paths is for the API."""
 
 import asyncio
+import functools
 import logging
 from collections.abc import Awaitable, Callable
 
 from tiphys.controller.controller import Controller
 from tiphys.model import limits
 from tiphys.model.errors import TiphysError
+from tiphys.model.packed import pack
 from tiphys.server import grpc, rest
+from tiphys.server.api import ENDPOINTS
 from tiphys.server.dispatch import Dispatcher
 from tiphys.server.listener import BodyTooLarge, ClientLeft, HttpRequest, Response, Streamed
+from tiphys.server.openapi import openapi_document
 from tiphys.service.webhooks import BadWebhook, receive_webhook
 
 log = logging.getLogger(__name__)
@@ -38,6 +42,21 @@ async def _ready(controller: Controller, request: HttpRequest) -> Response:
     return Response(200 if permits.suffice and not problem else 503, "".join(f"{line}\n" for line in lines))
 
 
+async def _metrics(controller: Controller, request: HttpRequest) -> Response:
+    from tiphys.server.metrics import MEDIA, render_metrics  # a large import, which only a scrape needs
+
+    return Response(200, await render_metrics(controller), MEDIA)
+
+
+async def _openapi(controller: Controller, request: HttpRequest) -> Response:
+    return Response(200, _packed_openapi(), "application/json")
+
+
+@functools.cache
+def _packed_openapi() -> bytes:
+    return pack(openapi_document(ENDPOINTS))
+
+
 async def _webhook(controller: Controller, request: HttpRequest) -> Response:
     try:
         async with asyncio.timeout(limits.WEBHOOK_SECONDS):
@@ -58,5 +77,8 @@ async def _webhook(controller: Controller, request: HttpRequest) -> Response:
 _ROUTES: dict[str, tuple[tuple[str, ...], Callable[[Controller, HttpRequest], Awaitable[Response]]]] = {
     "/healthz": (("GET", "HEAD"), _alive),
     "/readyz": (("GET", "HEAD"), _ready),
+    "/metrics": (("GET", "HEAD"), _metrics),
+    "/openapi.json": (("GET", "HEAD"), _openapi),
+    "/swagger.json": (("GET", "HEAD"), _openapi),
     "/api/webhook": (("POST",), _webhook),
 }

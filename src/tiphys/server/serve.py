@@ -1,6 +1,8 @@
 """The controller and its listener, in one process."""
 
 import asyncio
+import base64
+import contextlib
 import functools
 import logging
 import socket
@@ -12,7 +14,10 @@ from tiphys.host.concurrency import background
 from tiphys.host.folders import cache_folder
 from tiphys.kube.access import Access
 from tiphys.kube.client import Client
+from tiphys.kube.discovery import SECRETS
+from tiphys.kube.errors import ApiError
 from tiphys.model.errors import TiphysError
+from tiphys.model.objects import dig
 from tiphys.model.settings import HealthScript
 from tiphys.server.api import ENDPOINTS
 from tiphys.server.dispatch import Dispatcher
@@ -22,6 +27,8 @@ from tiphys.service.accounts import Gate
 from tiphys.service.session import server_session
 
 log = logging.getLogger(__name__)
+
+_TLS_SECRET = "argocd-server-tls"
 
 
 async def serve(
@@ -49,13 +56,9 @@ async def serve(
 
 
 async def _certificate(controller: Controller, folder: Path) -> Tls:
-    """The one in argocd-secret, which webhook senders may already trust; else a new self-signed one."""
+    """Argo CD's, which clients and webhook senders may already trust; else a new self-signed one."""
     tls = Tls(folder / "tls.crt", folder / "tls.key")
-    try:
-        async with asyncio.timeout(10):
-            stored = await controller.installation.secret_values(*(path.name for path in tls))
-    except (TiphysError, TimeoutError):
-        stored = {}
+    stored = await _stored_certificate(controller, [path.name for path in tls])
     if len(stored) == len(tls):
         for path in tls:
             path.write_bytes(stored[path.name])
@@ -64,3 +67,16 @@ async def _certificate(controller: Controller, folder: Path) -> Tls:
 
         write_self_signed(*tls)
     return tls
+
+
+async def _stored_certificate(controller: Controller, keys: list[str]) -> dict[str, bytes]:
+    with contextlib.suppress(TiphysError, TimeoutError):
+        async with asyncio.timeout(10):
+            secret = None
+            with contextlib.suppress(ApiError):
+                path = SECRETS.path(controller.installation.api.namespace, _TLS_SECRET)
+                secret = await controller.world.client.find(path)
+            if all(dig(secret, "data", key) for key in keys):
+                return {key: base64.b64decode(dig(secret, "data", key)) for key in keys}
+            return await controller.installation.secret_values(*keys)
+    return {}

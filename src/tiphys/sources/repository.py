@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from tiphys.host import tally
 from tiphys.host.concurrency import in_thread
 from tiphys.model.errors import InvalidSpec, NotInRepository, RepositoryUnavailable
 from tiphys.model.masking import mask_text
@@ -55,7 +56,12 @@ class Repository(Remote):
         self._submodules.clear()
 
     def _list(self) -> dict[str, str]:
+        tally.git_requests[self.address.url, "ls-remote"] += 1
         return self.clone.list_refs()
+
+    async def _download(self, refs: list[str]) -> None:
+        tally.git_requests[self.address.url, "fetch"] += 1
+        await in_thread(lambda: self.clone.fetch(refs))
 
     async def _follow(self, ref: str) -> Snapshot:
         commit = self._listing[ref]
@@ -75,7 +81,7 @@ class Repository(Remote):
         if not snapshot and _is_full_id(prefix):
             # A commit of a pull request is on no branch. A server may refuse to send it, which is no outage.
             with contextlib.suppress(RepositoryUnavailable):
-                await in_thread(lambda: self.clone.fetch([prefix]))
+                await self._download([prefix])
             snapshot = self._cached(prefix)
         if not snapshot:
             self._searched_at[prefix] = self.listed_at
@@ -87,7 +93,7 @@ class Repository(Remote):
                 return snapshot
             self._raise_if_down()
             try:
-                await in_thread(lambda: self.clone.fetch(refs))
+                await self._download(refs)
             except RepositoryUnavailable as error:
                 self._note_failure(error)
                 raise

@@ -28,7 +28,7 @@ async def _settings(call: Call) -> Json:
     """Anyone gets what a login needs. The rest is what the client needs to compare as the controller does."""
     assert call.session.controller
     settings = call.session.controller.installation.settings
-    reply = {"url": settings.data.get("url"), "oidcConfig": call.gate.sso_settings()}
+    reply: Json = {"url": settings.data.get("url"), "oidcConfig": call.gate.sso_settings()}
     if call.session.caller:
         reply |= {
             "appLabelKey": settings.tracking.label,

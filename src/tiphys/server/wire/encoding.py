@@ -24,8 +24,8 @@ def encode(message: str, value: Json) -> bytes:
 
 def encode_in_pieces(message: str, value: Json) -> Iterator[bytes]:
     """Each item of a top-level list is a piece, so that the caller can pause between them."""
-    fields = json_fields(message)
-    lists = {key: item for key, item in value.items() if key in fields and fields[key].is_list and _is_list(item)}
+    fields = {field.name: field for field in messages()[message].values() if field.is_list}
+    lists = {key: item for key, item in value.items() if key in fields and _is_list(item)}
     yield encode(message, {key: item for key, item in value.items() if key not in lists})
     for key, items in lists.items():
         yield from map(_single(fields[key].number, fields[key].type), items)
