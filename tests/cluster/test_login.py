@@ -41,7 +41,7 @@ def test_commands_that_read_print_what_they_print_with_a_kubeconfig(case, api, r
     app.reaches()
     case.edit("ConfigMap", "a", {"data": {"key": "edited"}})
     app.condition("RootCauseWarning")
-    remote.log_in("--auth-token", api.token_for(case.name, f"p, {case.name}, *, get, default/{case.name}"))
+    remote.log_in("--auth-token", api.token_for(case.name, f"p, {case.name}, *, get, default/{case.name}, allow"))
     for line in READING:
         through = remote(line, None)
         chosen = ["--path", "app", "--repo", case.repo.url] if line == "app list" else []
@@ -93,7 +93,7 @@ def test_an_explanation_shows_only_the_logs_and_child_apps_that_the_asker_may_se
     root = case.create()
     root.sync()
     eventually(lambda: "ImagePull" in case.codes(root), "the child is unwell")
-    token = api.token_for(case.name, f"p, {case.name}, applications, get, default/{case.name}")
+    token = api.token_for(case.name, f"p, {case.name}, applications, get, default/{case.name}, allow")
     for route in ("why", "logbook"):
         path = f"/api/v1/applications/{root.name}/{route}"
         assert "log: The node" in str(api.rest("GET", path))
@@ -114,7 +114,9 @@ def test_our_routes_pause_resume_plan_and_give_the_patch(case, api):
 
 def test_a_function_s_arguments_are_no_way_round_a_right(case, api):
     app = case.deploy(config("a"))
-    rights = (f"p, {case.name}, applications, {action}, default/{case.name}*" for action in ("get", "sync", "create"))
+    rights = (
+        f"p, {case.name}, applications, {action}, default/{case.name}*, allow" for action in ("get", "sync", "create")
+    )
     token = api.token_for(case.name, *rights)
 
     def call(function, **arguments):

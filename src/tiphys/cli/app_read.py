@@ -240,14 +240,15 @@ async def logs(
     if until_time and not parse_time(until_time):
         raise click.BadParameter("write it as in 2026-01-31T09:00:00Z", param_hint="--until-time")
     under = ResourceFilter(*(options.pop(field) for field in ("group", "kind", "resource_namespace", "resource_name")))
-    pods = await ask(session, find_pods, await ask(session, get_app, name), under, options["container"])
+    app = await ask(session, get_app, name)
+    pods = await ask(session, find_pods, app, under, options["container"])
     fold = str if match_case else str.casefold
 
     def show(pod: str, line: str) -> None:
         if (fold(wanted.removeprefix("!")) in fold(line)) != wanted.startswith("!"):
             click.echo((styled(f"{pod} ", dim=True) if len(pods) > 1 else "") + printable(line))
 
-    problems = await read_logs(session, pods, LogQuery(**options, until=parse_time(until_time)), show)
+    problems = await read_logs(session, pods, LogQuery(**options, until=parse_time(until_time)), show, app.name)
     if len(problems) == len(pods):
         raise TiphysError("\n".join(problems))
     for problem in problems:

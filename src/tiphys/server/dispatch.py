@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from tiphys.model.objects import Json
 from tiphys.server import limits, pacing
+from tiphys.server.api.cookies import session_token
 from tiphys.server.api.endpoint import Call, Endpoint
 from tiphys.server.failures import TooSlow
 from tiphys.server.listener import HttpRequest
@@ -16,8 +17,6 @@ from tiphys.server.router import Router
 from tiphys.service.accounts import Gate
 from tiphys.service.errors import TooMany, Unauthenticated
 from tiphys.service.session import Caller, Session
-
-_COOKIE = "argocd.token"
 
 
 class _End:
@@ -35,7 +34,7 @@ class Dispatcher:
 
     async def admit(self, endpoint: Endpoint, request: HttpRequest) -> Call:
         """A call whose request is still empty: nothing is read from a client that may not call."""
-        token = token_in_headers(request) or _token_in_cookie(request)
+        token = token_in_headers(request) or session_token(request.headers.get("cookie", ""))
         caller = None
         try:
             caller = await self._gate.caller_for(token)
@@ -89,11 +88,6 @@ class Dispatcher:
 def token_in_headers(request: HttpRequest) -> str:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     return request.headers.get("token") or (bearer.strip() if scheme.lower() == "bearer" else "")
-
-
-def _token_in_cookie(request: HttpRequest) -> str:
-    cookies = (cookie.strip().partition("=") for cookie in request.headers.get("cookie", "").split(";"))
-    return next((value for name, _, value in cookies if name == _COOKIE), "")
 
 
 async def _produce(endpoint: Endpoint, call: Call, put: Callable[[Json | Exception | _End], Awaitable[None]]) -> None:

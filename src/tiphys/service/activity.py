@@ -14,6 +14,7 @@ from tiphys.model.objects import APPLICATION, Json, ResourceKey, dig, without_em
 from tiphys.model.times import format_time, parse_time
 from tiphys.service.apps import find_app
 from tiphys.service.session import Session
+from tiphys.service.through_server import app_path, results_of
 from tiphys.service.tree import Node, resource_tree
 
 
@@ -60,12 +61,18 @@ async def find_pods(session: Session, app: Application, under: ResourceFilter, c
     return [pod for pod in pods if not container or container in pod.containers]
 
 
-async def read_logs(session: Session, pods: list[Node], query: LogQuery, show: Callable[[str, str], None]) -> list[str]:
-    """Calls `show` with each pod name and line. Gives the reason for each log that could not be read."""
+async def read_logs(
+    session: Session, pods: list[Node], query: LogQuery, show: Callable[[str, str], None], app: str = ""
+) -> list[str]:
+    """Calls `show` with each pod name and line. Gives the reason for each log that could not be read.
+
+    A server must be told the `app` that the pods are of.
+    """
 
     async def read(pod: Node) -> str:
+        source = _lines_from_server(session, app, pod, query) if session.is_remote else log_lines(session, pod, query)
         try:
-            async with aclosing(log_lines(session, pod, query)) as lines:
+            async with aclosing(source) as lines:
                 async for line in lines:
                     show(line.pod, line.text)
         except ApiError as error:
@@ -95,6 +102,21 @@ async def log_lines(session: Session, pod: Node, query: LogQuery) -> AsyncGenera
             if query.until and parse_time(stamp) > query.until:
                 break
             yield LogLine(pod.key.name, stamp, text) if parse_time(stamp) else LogLine(pod.key.name, "", whole)
+
+
+async def _lines_from_server(session: Session, app: str, pod: Node, query: LogQuery) -> AsyncGenerator[LogLine, None]:
+    switches = {
+        "follow": query.follow,
+        "previous": query.previous,
+        "tailLines": query.tail,
+        "sinceSeconds": query.since_seconds,
+    }
+    parameters = {name: str(value).lower() for name, value in without_empty(switches).items()}
+    parameters |= {"podName": pod.key.name, "namespace": pod.key.namespace, "container": query.container}
+    parameters |= {"untilTime": format_time(query.until)} if query.until else {}
+    async for entry in results_of(session, app_path(app, "logs"), parameters):
+        if not entry.get("last"):
+            yield LogLine(pod.key.name, entry.get("timeStampStr", ""), entry.get("content", ""))
 
 
 async def _without_forbidden_logs(session: Session, nodes: list[Node]) -> list[Node]:

@@ -29,15 +29,11 @@ _APPLICATION_SETS = Served(ApiKind("argoproj.io", "v1alpha1", "ApplicationSet"),
 _UNSUPPORTED = {
     SETTINGS_NAME: {
         "dex.config": "single sign-on through Dex",
-        "oidc.config": "single sign-on",
-        "accounts.": "local accounts",
         "configManagementPlugins": "config management plugins",
         "extension.config": "proxy extensions",
-        "resource.customizations.actions.": "resource actions",
         "kustomize.path.": "other versions of Kustomize",
         "kustomize.version.": "other versions of Kustomize",
     },
-    "argocd-rbac-cm": {"policy.csv": "permissions for the API"},
     "argocd-notifications-cm": {"service.": "notifications"},
     "argocd-cmd-params-cm": {"application.namespaces": "Applications in other namespaces"},
 }
