@@ -18,13 +18,13 @@ from support.manifests import (
     deployment,
     env,
     job,
+    project,
     resource,
     secret,
     service,
     with_metadata,
 )
 from support.waiting import eventually
-from tiphys.engine.support import open_to_all
 
 MERGE = "application/merge-patch+json"
 
@@ -275,7 +275,7 @@ def test_resource_calls_stop_at_the_apps_own_tree(case, api):
 
 def test_each_call_needs_its_own_right(case, api):
     app, hidden = case.deploy(config("a"), config("b")), case.create("-hidden")
-    case.cluster.apply(resource("argoproj.io/v1alpha1", "AppProject", case.name, open_to_all()), "argocd")
+    case.cluster.apply(project(case.name), "argocd")
     rights = ("get", "update", f"delete//ConfigMap/{case.namespace}/a")
     token = api.token_for(
         case.name, *(f"p, {case.name}, applications, {it}, default/{app.name}, allow" for it in rights)
@@ -375,4 +375,4 @@ def test_a_right_on_a_parent_is_none_on_its_child_app(case, api):
     calls = (("GET", route), ("POST", route, '{"operation": {"sync": {}}}'), ("DELETE", route))
     assert [api.rest(*call, token=token)[0] for call in calls] == [200, 403, 403]
     assert "did not really run" in api.argocd("app", "logs", app.name, "--follow")
-    assert "has no pods" in api.argocd("app", "logs", app.name, token=token, code=None)
+    assert api.argocd("app", "logs", app.name, token=token).strip() == ""

@@ -15,10 +15,9 @@ from urllib.parse import quote, urlencode
 import pytest
 
 from support.api import Api
-from support.manifests import IN_CLUSTER, deployment, resource, secret, with_metadata
+from support.manifests import IN_CLUSTER, deployment, project, secret, with_metadata
 from support.waiting import eventually
 from support.web import basic
-from tiphys.engine.support import open_to_all
 from tiphys.model.objects import dig
 from tiphys.server.api import ENDPOINTS
 from tiphys.server.wire.encoding import encode
@@ -44,11 +43,10 @@ class Walk:
     def __init__(self, case, api):
         self.case, self.api = case, api
         app = case.application()
-        project = with_metadata(resource("argoproj.io/v1alpha1", "AppProject", "default", open_to_all()))
         self.objects = {
             "application": app,
             "spec": app["spec"],
-            "project": project,
+            "project": project("default"),
             "repo": {"repo": case.repo.url},
             "creds": {"url": case.repo.url, "username": "u", "password": "p"},
             "cluster": {"server": IN_CLUSTER, "name": "in-cluster"},

@@ -75,7 +75,7 @@ def test_bad_requests_get_a_plain_refusal(server):
     assert server.request("POST", "/api/webhook", None, github | {"Content-Length": str(2**30)})[0] == 413
     assert server.request("POST", "/api/webhook", b"{}", {"X-GitHub-Event": "ping"})[0] == 200
     assert server.request("GET", "/api/webhook")[0] == 405
-    assert server.request("GET", "/api/v1/applications")[0] == 404
+    assert server.request("GET", "/api/v1/absent")[0] == 404
     assert server.request("GET", "/readyz") == server.request("GET", "/healthz") == (200, "ok\n")
 
 

@@ -2,18 +2,12 @@
 
 import pytest
 
-from support.manifests import CASCADE, automated, config, deployment, resource
+from support.manifests import CASCADE, automated, config, deployment, project
 from support.waiting import eventually, stays
 
-ANYTHING = {
-    "sourceRepos": ["*"],
-    "destinations": [{"server": "*", "namespace": "*"}],
-    "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
-}
 
-
-def project(case, **spec):
-    case.cluster.apply(resource("argoproj.io/v1alpha1", "AppProject", case.name, {"spec": ANYTHING | spec}), "argocd")
+def restrict(case, **spec):
+    case.cluster.apply(project(case.name, **spec), "argocd")
 
 
 @pytest.mark.parametrize(
@@ -40,11 +34,11 @@ def test_an_app_that_relies_on_something_unsupported_does_not_sync_and_says_why(
 
 
 def test_a_restricting_project_holds_its_apps_until_the_restriction_is_lifted(case):
-    project(case, sourceRepos=["https://example.test/only.git"], syncWindows=[{"kind": "deny"}])
+    restrict(case, syncWindows=[{"kind": "deny"}])
     case.commit(config("a"))
     app = case.create(project=case.name, syncPolicy=automated())
-    assert "sourceRepos, syncWindows" in app.condition("InvalidSpecError")
-    project(case)
+    assert "syncWindows" in app.condition("InvalidSpecError")
+    restrict(case)
     app.reaches()
 
 

@@ -154,13 +154,13 @@ def test_a_root_app_shows_its_child_s_cause_and_the_list_shows_only_the_unwell(o
     assert "ImagePull" in own.tiphys("why", code=1).stdout
 
 
-def test_it_needs_no_controller_no_right_to_write_and_no_open_project(own, launch):
+def test_it_needs_no_controller_no_right_to_write_and_no_project_that_tiphys_could_enforce(own, launch):
     server = launch(own)
     app = own.deploy(deployment("api", container={"resources": {"limits": {"memory": "1024Mi"}}}))
     app.reaches()
     server.kill()
     project = own.cluster.path("argoproj.io/v1alpha1", "AppProject", own.control_namespace, "default")
-    own.cluster.patch(project, {"spec": {"sourceRepos": [own.repo.url]}})
+    own.cluster.patch(project, {"spec": {"signatureKeys": [{"keyID": "1"}]}})
     reader = own.cluster.write_kubeconfig(own.home / "reader", {"token": own.cluster.token_for(own.name, READING)})
     assert own.codes(app, "--kubeconfig", reader) == []
     own.edit("Deployment", "api", {"spec": {"replicas": 0}})

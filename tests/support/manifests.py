@@ -88,3 +88,13 @@ def claim(name, storage_class=None, **notes):
 def with_pod(workload, **spec):
     template = workload["spec"]["template"]
     return workload | {"spec": workload["spec"] | {"template": template | {"spec": template["spec"] | spec}}}
+
+
+def project(name, **spec):
+    """It permits everything, except as `spec` says."""
+    anything = {
+        "sourceRepos": ["*"],
+        "destinations": [{"server": "*", "namespace": "*"}],
+        "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
+    }
+    return resource("argoproj.io/v1alpha1", "AppProject", name, {"spec": anything | spec})

@@ -18,7 +18,7 @@ from tiphys.engine.comparison import (
 )
 from tiphys.engine.managed_namespace import NAMESPACE_KIND, namespace_differs, namespace_key
 from tiphys.engine.support import reasons_to_keep_out, unsupported_in_use
-from tiphys.engine.targets import Condition, Desired, Stamp, Target, prepare
+from tiphys.engine.targets import Condition, Desired, Stamp, Target, prepare, without_forbidden
 from tiphys.engine.unstable import frozen, with_unstable_fields
 from tiphys.kube.errors import KindUnavailable, Unreachable
 from tiphys.kube.live_state import Wanted
@@ -94,7 +94,10 @@ class Comparer:
         self, subject: Subject, sources: SourceList | None = None, revisions: tuple[str, ...] = ()
     ) -> Comparison:
         """The half of a comparison that comes from Git."""
-        comparison, resolver = Comparison(subject.app), self._resolver(subject, self.listed_after)
+        comparison, resolver = (
+            Comparison(subject.app, objection=subject.objection),
+            self._resolver(subject, self.listed_after),
+        )
         try:
             order = self._order(subject, sources, revisions)
             resolved = await self.renderer.resolve(order, resolver)
@@ -126,6 +129,13 @@ class Comparer:
         app = subject.app
         kinds = app.recorded_kinds | (desired.kinds if desired else set())
         live = await self._world.live_state.view(app.name, _wanted(app, desired), kinds)
+        if subject.is_restricted:  # CreateNamespace must still see that its namespace is there
+            own = namespace_key(app.destination_namespace)
+            live = {
+                key: one
+                for key, one in live.items()
+                if not subject.objection(key) or (key == own and one.app != app.name)
+            }
         return await self._health.assess(live, subject.settings.health_scripts)
 
     async def same_render_at(self, subject: Subject, revisions: tuple[str, ...] = ()) -> tuple[str, ...] | None:
@@ -165,7 +175,9 @@ class Comparer:
         return verdicts
 
     def _resolver(self, subject: Subject, listed_after: float) -> Resolver:
-        return Resolver(self._world.remotes, subject.logins, subject.app.name, subject.app.project, listed_after)
+        return Resolver(
+            self._world.remotes, subject.logins, subject.app.name, subject.app.project, listed_after, subject.may_read
+        )
 
     def _order(self, subject: Subject, sources: SourceList | None, revisions: tuple[str, ...]) -> Order:
         return Order(subject.request, sources or subject.app.spec.sources, revisions, self._world.capabilities)
@@ -181,7 +193,15 @@ class Comparer:
     def _prepare(self, subject: Subject, rendered: tuple[Rendered, ...]) -> Desired:
         app, settings, discovery = subject.app, subject.settings, self._world.discovery
         mark = Stamp(app.name, app.destination_namespace, settings.tracking)
-        inputs = (rendered, mark, settings.exclusions, settings.inclusions, discovery.changes)
+        inputs = (
+            rendered,
+            mark,
+            settings.exclusions,
+            settings.inclusions,
+            discovery.changes,
+            app.project,
+            subject.project,
+        )
         for known, desired in self._prepared:
             if known == inputs:
                 return desired
@@ -192,6 +212,7 @@ class Comparer:
                 manifest for part in rendered for manifest in (part.manifests if part.again is None else part.again)
             )
             desired = with_unstable_fields(desired, prepare(again, mark, settings, discovery.is_namespaced))
+        desired = without_forbidden(desired, subject.objection)
         self._prepared = [(inputs, desired), *self._prepared[: 1 if app.is_syncing else 0]]
         return desired
 

@@ -81,7 +81,10 @@ class Controller:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with background(self._run()):
-            yield
+            try:
+                yield
+            finally:
+                await self.events.drain()
 
     def refresh_repositories(self, urls: Collection[str]) -> None:
         """Look at once for news in the repositories that these addresses stand for."""

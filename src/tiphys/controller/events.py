@@ -21,6 +21,7 @@ from tiphys.model.times import format_time
 log = logging.getLogger(__name__)
 
 _MOST_WAITING = 20_000
+_DRAIN_SECONDS = 3
 
 
 class Events:
@@ -85,6 +86,12 @@ class Events:
                 await self._client.request("POST", EVENTS.path(event["metadata"]["namespace"]), event)
             except TiphysError as error:
                 log.debug("an event was not recorded: %s", error)
+            self._waiting.task_done()
+
+    async def drain(self) -> None:
+        """Before a stop, so that what was done is on record."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._waiting.join(), _DRAIN_SECONDS)
 
 
 def _describe_start(state: Json) -> str:

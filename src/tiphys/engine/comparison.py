@@ -1,6 +1,6 @@
 """A whole app, compared with its cluster."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tiphys.engine.changes import Change
@@ -76,6 +76,7 @@ class Comparison:
     git_is_down: bool = False
     failure: TiphysError | None = None  # why there is no `desired`
     fingerprint: str = ""  # of the inputs of its unstable renders
+    objection: Callable[[ResourceKey], str] = lambda _: ""  # the project's, to an object
     is_frozen: bool = False  # its unstable fields have their live values
     holds: Holds | None = None  # None until they have been reviewed
     recorded: tuple[str, str] | None = None  # the controller's sync and health, for a command that cannot tell
@@ -95,7 +96,7 @@ class Comparison:
         if self.errors:
             return UNKNOWN
         differs = self.namespace_differs or any(resource.makes_app_differ for resource in self.resources)
-        return OUT_OF_SYNC if differs else SYNCED
+        return OUT_OF_SYNC if differs or (self.desired and self.desired.forbidden) else SYNCED
 
     @property
     def health(self) -> str:

@@ -105,6 +105,7 @@ def make_plan(comparison: Comparison, spec: Spec, run: Run) -> Plan:
     writes += _namespace_task(comparison, spec, options, run)
     writes = _with_prerequisites_first(writes, desired)
     prunes = [_task(Role.PRUNE, state, SYNC, options) for state in chosen if state.is_stray]
+    forbidden = [_task(Role.APPLY, one, SYNC, options) for one in desired.forbidden if _is_chosen(one.key, operation)]
     stages = (
         *_waves(task for task in writes if task.phase in (PRE_SYNC, SYNC)),
         *_prune_waves(prunes, writes, operation),
@@ -116,7 +117,7 @@ def make_plan(comparison: Comparison, spec: Spec, run: Run) -> Plan:
         prune=operation.prune,
         dry_run=operation.dry_run,
         deletion_approved=comparison.app.deletion_approved_at >= run.started_at,
-        refusals=tuple(_refusals(writes, comparison)),
+        refusals=tuple(_refusals(writes + forbidden, comparison)),
     )
 
 
@@ -236,7 +237,9 @@ def _refusals(tasks: list[Task], comparison: Comparison) -> Iterator[tuple[Task,
     for task in tasks:
         live = comparison.live.get(task.key)
         is_expected = task.key.group_kind in comparison.desired.definitions
-        if (
+        if objection := comparison.objection(task.key):
+            yield task, objection
+        elif (
             task.kind in comparison.unserved
             and not is_expected
             and not task.options.enabled("SkipDryRunOnMissingResource")

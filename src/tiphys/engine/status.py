@@ -18,7 +18,7 @@ _OUR_CONDITIONS = (
     *("ComparisonError", "InvalidSpecError", "SyncError", "DeletionError", "UnknownError", WARNING),
     *("SharedResourceWarning", "RepeatedResourceWarning", "ExcludedResourceWarning", "OrphanedResourceWarning"),
     *("UnknownFieldWarning", "AmbiguousRevisionWarning", HEADLINE),
-    *("AutomationPausedWarning", "FrozenFieldWarning", "DependencyWarning"),
+    *("AutomationPausedWarning", "FrozenFieldWarning", "DependencyWarning", "NotPermittedWarning"),
 )
 _CONDITIONS_PER_TYPE = 10
 

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tiphys.engine.project_rules import NOT_PERMITTED, permits_destination
 from tiphys.engine.targets import Condition, Desired
 from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER, Application
-from tiphys.model.objects import Json, dig, maps_at
+from tiphys.model.objects import Json, dig
 from tiphys.model.safeguards import unreadable_switches
 from tiphys.model.settings import SETTINGS_NAME, Settings
 
@@ -25,8 +26,8 @@ _SYNC_OPTIONS = {
     _SWITCHES,
 )
 _PROJECT_RESTRICTIONS = (
-    *("clusterResourceBlacklist", "namespaceResourceBlacklist", "syncWindows", "signatureKeys", "sourceIntegrity"),
-    *("destinationServiceAccounts", "permitOnlyProjectScopedClusters"),
+    *("syncWindows", "signatureKeys", "sourceIntegrity", "destinationServiceAccounts"),
+    "permitOnlyProjectScopedClusters",
 )
 _BLOCKING_SETTINGS = {"application.sync.impersonation.enabled": "true", "cluster.inClusterEnabled": "false"} | {
     f"{tool}.enable": "false" for tool in ("helm", "kustomize")
@@ -38,13 +39,12 @@ def reasons_to_keep_out(app: Application, project: Json | None, settings: Settin
     return [*_other_destination(app), *_project_problems(app, project), *_settings_problems(settings)]
 
 
-def open_to_all() -> Json:
-    """A project with no restriction."""
-    anything = {
-        "destinations": [{"server": "*", "namespace": "*"}],
-        "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
+def without_unenforced(project: Json) -> Json:
+    return {
+        "spec": {
+            name: value for name, value in (project.get("spec") or {}).items() if name not in _PROJECT_RESTRICTIONS
+        }
     }
-    return {"spec": {"sourceRepos": ["*"], **anything}}
 
 
 def without_restrictions(settings: Settings) -> Settings:
@@ -77,35 +77,16 @@ def _other_destination(app: Application) -> Iterator[str]:
 def _project_problems(app: Application, project: Json | None) -> Iterator[str]:
     if project is None:
         yield f"the project {app.project} does not exist"
-    elif restrictions := list(_restrictions(project.get("spec") or {})):
+        return
+    spec = project.get("spec") or {}
+    if restrictions := [field for field in _PROJECT_RESTRICTIONS if spec.get(field)]:
         yield (
             f"the project {app.project} restricts its apps by {', '.join(restrictions)};"
-            " Tiphys does not enforce project restrictions, so it does not sync this app"
+            " Tiphys does not enforce that, so it does not sync this app"
         )
-
-
-def _restrictions(spec: Json) -> Iterator[str]:
-    repositories = spec.get("sourceRepos") or []
-    if "*" not in repositories or any(str(pattern).startswith("!") for pattern in repositories):
-        yield "sourceRepos"
-    destinations = maps_at(spec, "destinations")
-    here = [
-        rule
-        for rule in destinations
-        if rule.get("server") in ("*", IN_CLUSTER_SERVER) or rule.get("name") in ("*", IN_CLUSTER_NAME)
-    ]
-    denies = any(str(value).startswith("!") for rule in destinations for value in rule.values())
-    if denies or not any(rule.get("namespace") == "*" for rule in here):
-        yield "destinations"
-    if not _allows_every_kind(maps_at(spec, "clusterResourceWhitelist")):
-        yield "clusterResourceWhitelist"
-    if (allowed := maps_at(spec, "namespaceResourceWhitelist")) and not _allows_every_kind(allowed):
-        yield "namespaceResourceWhitelist"
-    yield from (field for field in _PROJECT_RESTRICTIONS if spec.get(field))
-
-
-def _allows_every_kind(rules: list[Json]) -> bool:
-    return any(rule.get("group") == rule.get("kind") == "*" and rule.get("name") in (None, "", "*") for rule in rules)
+    is_here = not any(_other_destination(app))
+    if is_here and not permits_destination(spec, app.section("spec", "destination")):
+        yield f"the destination namespace {app.destination_namespace!r} {NOT_PERMITTED} {app.project}"
 
 
 def _settings_problems(settings: Settings) -> Iterator[str]:

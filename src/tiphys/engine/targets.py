@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tiphys.engine.normal_form import declarable
@@ -14,6 +14,7 @@ from tiphys.model.packed import pack, unpack
 from tiphys.model.paths import Path
 from tiphys.model.settings import Settings, Tracking
 
+PROJECT_WARNING = "NotPermittedWarning"
 _LONGEST_JOB_NAME = 63
 
 
@@ -56,6 +57,7 @@ class Desired:
     kinds: frozenset[ApiKind]
     conditions: tuple[Condition, ...]
     unstable: dict[ResourceKey, tuple[Path, ...]] = field(default_factory=dict)  # differs from render to render
+    forbidden: tuple[Target, ...] = ()  # by the project; they are neither read nor written
 
     def hooks_for(self, phase: str, run: str) -> list[Target]:
         """A phase's hooks. `run` tells this run from others, and completes the names that are to be generated."""
@@ -115,6 +117,25 @@ def prepare(
         definitions={kind: ResourceKey.of(body)._replace(namespace="") for kind, body in definitions.items()},
         kinds=frozenset(target.kind for target in resources + hooks),
         conditions=tuple(conditions),
+    )
+
+
+def without_forbidden(desired: Desired, objection: Callable[[ResourceKey], str]) -> Desired:
+    everything = (target for target in desired.resources + desired.hooks if not target.directives.skipped)
+    if not (forbidden := tuple(target for target in everything if objection(target.key))):
+        return desired
+    resources, hooks = (
+        tuple(one for one in part if not objection(one.key)) for part in (desired.resources, desired.hooks)
+    )
+    warnings = (Condition(PROJECT_WARNING, f"{target.origin}: {objection(target.key)}") for target in forbidden)
+    return replace(
+        desired,
+        resources=resources,
+        hooks=hooks,
+        kinds=frozenset(target.kind for target in resources + hooks),
+        conditions=(*desired.conditions, *warnings),
+        unstable={key: paths for key, paths in desired.unstable.items() if not objection(key)},
+        forbidden=forbidden,
     )
 
 

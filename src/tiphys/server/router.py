@@ -1,14 +1,21 @@
 """From a method and a path to an endpoint."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from tiphys.server.api.endpoint import Endpoint
 from tiphys.server.failures import WrongMethod
-from tiphys.service.errors import NoSuchThing
+from tiphys.service.errors import NoSuchThing, Unimplemented
 
 _REST_OF_PATH = "=**}"
+_ARGO_ONLY = re.compile(
+    r"/?api/v1/(stream/)?(applicationsets|certificates|gpgkeys|notifications|write-repositories|write-repocreds)(/.*)?"
+    r"|/?api/v1/(stream/)?(applications|projects|repositories|clusters)/[^/]+/(.+/)?"
+    r"(links|resource-tree|syncwindows|globalprojects|chartdetails|ocimetadata|refs|apps|appdetails|helmcharts"
+    r"|rotate-auth|invalidate-cache)"
+)
 
 
 class Route(NamedTuple):
@@ -60,4 +67,6 @@ class Router:
                 methods.add(route.method)
         if methods:
             raise WrongMethod(f"this path takes only {', '.join(sorted(methods))}")
+        if _ARGO_ONLY.fullmatch(raw_path):  # a script would take 404 to mean that the object is absent
+            raise Unimplemented("Tiphys does not implement this route; /openapi.json lists those that it has")
         raise NoSuchThing("Tiphys has no such route; /openapi.json lists those that it has")

@@ -4,16 +4,16 @@ import contextlib
 from typing import NamedTuple
 
 from tiphys.engine.needs import is_deployed_here
+from tiphys.engine.project_rules import permits_destination, permits_namespaced_kind
 from tiphys.kube.client import MERGE_PATCH
 from tiphys.kube.errors import ApiError, NotFound
 from tiphys.model.application import IN_CLUSTER_SERVER, Application
 from tiphys.model.errors import InvalidSpec, TiphysError
 from tiphys.model.masking import mask_text, secret_values
-from tiphys.model.objects import ApiKind, Json, ResourceKey, dig
+from tiphys.model.objects import APPLICATION, ApiKind, Json, ResourceKey, dig
 from tiphys.scripts.pool import Scripts
 from tiphys.service.apps import get_app
 from tiphys.service.catalog.builtin_actions import BUILT_IN, Effect, Parameters
-from tiphys.service.catalog.project_rules import permits_destination, permits_namespaced_kind
 from tiphys.service.catalog.projects import find_project
 from tiphys.service.catalog.scripted_actions import ScriptedActions
 from tiphys.service.catalog.store import AS_SERVER
@@ -43,6 +43,8 @@ async def run_action(session: Session, target: Target, name: str, parameters: Pa
     app, key = await get_app(session, target.app), target.key
     session.require_on(app, f"action/{key.group}/{key.kind}/{name}")
     live = await _live(session, app, target)
+    if key.group_kind == APPLICATION and key.namespace == session.namespace:  # it may be in another project
+        session.require_on(Application(live), f"action/{key.group}/{key.kind}/{name}")
     effect = await _effect(session, target, name, live, parameters)
     creations = [await _placed(session, app, live, body) for body in effect.created]
     try:

@@ -13,9 +13,14 @@ from tiphys.model.errors import TiphysError
 from tiphys.model.objects import APPLICATION, Json, ResourceKey, dig, without_empty
 from tiphys.model.times import format_time, parse_time
 from tiphys.service.apps import find_app
+from tiphys.service.reach import is_in_reach
 from tiphys.service.session import Session
 from tiphys.service.through_server import app_path, results_of
 from tiphys.service.tree import Node, resource_tree
+
+
+class NoPods(TiphysError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ async def find_pods(session: Session, app: Application, under: ResourceFilter, c
     chosen = [node for root in roots for node in root.walk() if under.matches(node.key)]
     pods = list({pod.key: pod for node in chosen for pod in node.walk() if pod.containers}.values())
     if not pods:
-        raise TiphysError(f"{app.name} has no pods{' that match' if any(under) else ''}")
+        raise NoPods(f"{app.name} has no pods{' that match' if any(under) else ''}")
     if container and not any(container in pod.containers for pod in pods):
         names = ", ".join(sorted({name for pod in pods for name in pod.containers}))
         raise TiphysError(f"no pod of {app.name} has a container {container!r}; they have {names}")
@@ -131,8 +136,9 @@ async def _without_forbidden_logs(session: Session, nodes: list[Node]) -> list[N
 
 async def list_events(session: Session, app: Application) -> list[Json]:
     """Of the Application and everything below it, oldest first."""
-    keys = {app.key, *(node.key for root in await resource_tree(session, app) for node in root.walk())}
-    keys.update(ResourceKey.from_row(row) for row in app.sync_results)
+    written = (ResourceKey.from_row(row) for row in app.sync_results if row.get("status") != "SyncFailed")
+    keys = {app.key, *(key for key in written if is_in_reach(session, app, key))}
+    keys.update(await _keys_in_reach(session, app, await resource_tree(session, app)))
     subjects = {(key.kind, key.namespace, key.name) for key in keys}
     events = [
         event
@@ -143,6 +149,16 @@ async def list_events(session: Session, app: Application) -> list[Json]:
     for event in events:
         event["metadata"].pop("managedFields", None)
     return sorted(events, key=lambda event: (int(event_time(event)), int(event["metadata"]["resourceVersion"])))
+
+
+async def _keys_in_reach(session: Session, app: Application, nodes: list[Node]) -> list[ResourceKey]:
+    keys = []
+    for node in (node for node in nodes if is_in_reach(session, app, node.key)):
+        if node.key.group_kind != APPLICATION or not node.children:
+            keys += [below.key for below in node.walk()]
+        elif child := await find_app(session, node.key.name):
+            keys += [node.key, *await _keys_in_reach(session, child, node.children)]
+    return keys
 
 
 def event_time(event: Json) -> float:

@@ -13,6 +13,7 @@ from tiphys.model.masking import mask_object, with_logins_of
 from tiphys.model.objects import Json, ResourceKey
 from tiphys.service.apps import as_new_app, find_app
 from tiphys.service.installation import read_installation
+from tiphys.service.reach import is_in_reach
 from tiphys.service.session import Session
 
 
@@ -61,7 +62,7 @@ async def live_manifests(session: Session, app: Application) -> list[Json]:
     comparer, subject = (await read_installation(session)).for_app(app)
     live = await comparer.view(subject, None)
     listed = (ResourceKey.from_row(row) for row in app.resources)
-    bodies = [mask_object(live[key].body) for key in listed if key in live]
+    bodies = [mask_object(live[key].body) for key in listed if key in live and is_in_reach(session, app, key)]
     for body in bodies:
         body["metadata"].pop("managedFields", None)
     return bodies

@@ -7,7 +7,7 @@ from tiphys.controller.investigator import Investigator
 from tiphys.engine.explain import explain, in_order, is_well
 from tiphys.engine.explain.runs import without_logs
 from tiphys.engine.explain.second_opinion import with_the_controller_s_word, without_unread
-from tiphys.engine.support import open_to_all, without_restrictions
+from tiphys.engine.support import without_restrictions, without_unenforced
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.errors import ApiError
 from tiphys.kube.logbooks import read_logbook
@@ -95,9 +95,11 @@ def looks_unwell(app: Application) -> bool:
 async def _explain(session: Session, installed: Installed, app: Application) -> Explanation:
     unread: dict[ResourceKey, str] = {}
     comparer, subject = installed.for_app(app, unread)
-    if not session.controller:  # on the user's own rights, reading breaks no project's rule
+    if not session.controller:  # on the user's own rights, reading breaks no rule that Tiphys cannot enforce
         subject = replace(
-            subject, project=subject.project and open_to_all(), settings=without_restrictions(subject.settings)
+            subject,
+            project=subject.project and without_unenforced(subject.project),
+            settings=without_restrictions(subject.settings),
         )
     try:
         comparison, unchecked = with_the_controller_s_word(without_unread(await comparer.compare(subject), unread))

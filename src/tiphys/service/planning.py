@@ -153,8 +153,14 @@ async def _checked_steps(writer: TaskWriter, plan: Plan, comparison: Comparison)
     checks |= {task.id: Checked(task, "", why, is_final=True) for task, why in plan.refusals}
     changes = {state.key: state.verdict.changes for state in comparison.resources}
     steps = [_step(task, checks.get(task.id), plan, comparison, changes.get(task.key, ())) for task in pending]
+    unplanned = [task for task, _ in plan.refusals if task not in pending]
+    steps += (_step(task, checks[task.id], plan, comparison, ()) for task in unplanned)
     # CreateNamespace writes its metadata on every sync.
-    return [step for step in steps if step.key in changes or step.action != "update" or comparison.namespace_differs]
+    return [
+        step
+        for step in steps
+        if step.key in changes or step.action != "update" or step.verdict == REFUSED or comparison.namespace_differs
+    ]
 
 
 def _step(

@@ -1,13 +1,13 @@
 """Reaching one live object through its app."""
 
 from tiphys.engine.needs import is_deployed_here
-from tiphys.engine.support import reasons_to_keep_out
 from tiphys.engine.tracking import tracking_app
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.errors import ApiError
 from tiphys.model.application import Application
 from tiphys.model.objects import ApiKind, Json, ResourceKey, maps_at
 from tiphys.service.errors import NoSuchThing
+from tiphys.service.reach import is_in_reach
 from tiphys.service.session import Session
 
 _MOST_OWNERS = 20
@@ -38,11 +38,9 @@ def _listed(app: Application) -> dict[ResourceKey, str]:
 
 def _may_claim(session: Session, app: Application, body: Json) -> bool:
     """The status of an app that is not compared may be from another destination, so there only the mark counts."""
-    if not session.controller:
+    if not session.controller or is_in_reach(session, app, ResourceKey.of(body)):
         return True
-    installation = session.controller.installation
-    is_kept_out = reasons_to_keep_out(app, installation.project(app.project), installation.settings)
-    return not is_kept_out or tracking_app(body, installation.settings.tracking) == app.name
+    return tracking_app(body, session.controller.installation.settings.tracking) == app.name
 
 
 async def _read(session: Session, key: ResourceKey, version: str, *, is_listed: bool = False) -> Json | None:

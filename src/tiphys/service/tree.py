@@ -12,6 +12,7 @@ from tiphys.kube.errors import ApiError
 from tiphys.model.application import Application
 from tiphys.model.objects import APPLICATION, ApiKind, Json, ResourceKey, dig, maps_at
 from tiphys.service.apps import find_app
+from tiphys.service.reach import is_in_reach
 from tiphys.service.session import Session
 
 _OWNED_KINDS = (
@@ -65,7 +66,7 @@ async def resource_tree(session: Session, app: Application) -> list[Node]:
     nodes = listed_resources(app)
     if not is_deployed_here(app):
         return nodes  # what has the same name in this cluster is someone else's
-    managed = await _add_child_apps(session, nodes, {app.name})
+    managed = await _add_child_apps(session, app, nodes, {app.name})
     bodies = {ResourceKey.of(body): body for body in await possibly_owned(session, (node.key for node in managed))}
     owned: defaultdict[ResourceKey, list[Json]] = defaultdict(list)
     for key, body in bodies.items():
@@ -88,8 +89,9 @@ async def possibly_owned(session: Session, owners: Iterable[ResourceKey]) -> lis
     return [body for items in lists for body in items]
 
 
-async def _add_child_apps(session: Session, nodes: list[Node], seen: set[str]) -> list[Node]:
-    """Gives `nodes`, and those added that are in this cluster."""
+async def _add_child_apps(session: Session, app: Application, nodes: list[Node], seen: set[str]) -> list[Node]:
+    """Gives those of the app's `nodes`, and of those added, that are in this cluster and in reach."""
+    nodes = [node for node in nodes if is_in_reach(session, app, node.key)]
     here = list(nodes)
     for node in nodes:
         is_ours = node.key.group_kind == APPLICATION and node.key.namespace == session.namespace
@@ -100,7 +102,7 @@ async def _add_child_apps(session: Session, nodes: list[Node], seen: set[str]) -
                 node.message = f"its own resources are {sync}"
             node.children = listed_resources(child)
             if is_deployed_here(child):
-                here += await _add_child_apps(session, node.children, seen)
+                here += await _add_child_apps(session, child, node.children, seen)
     return here
 
 

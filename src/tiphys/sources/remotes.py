@@ -73,9 +73,15 @@ class Resolver:
     app: str
     project: str
     listed_after: float
+    is_permitted: Callable[[Reference], bool] = lambda _: True
     used: set[Address] = field(default_factory=set)
 
     def remote(self, reference: Reference) -> Remote:
+        if not self.is_permitted(reference):
+            url = mask_text(reference.url)
+            raise InvalidSpec(
+                f"the repository {url} is not permitted in the project {self.project}, by its sourceRepos"
+            )
         login = self.logins.for_url(reference.url, self.project, reference.chart, reference.named_by)
         address = Address(
             reference.url, reference.chart, replace(login, passes_on=True) if reference.passes_credentials else login

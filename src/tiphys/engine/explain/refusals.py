@@ -12,6 +12,7 @@ from tiphys.engine.explain.phrases import at, kubectl, lines, listed, tiphys
 from tiphys.engine.explain.questions import DefinitionsInGit, DryRun, Listing
 from tiphys.engine.explain.snapshot import Snapshot
 from tiphys.engine.progress import REFUSED
+from tiphys.engine.project_rules import NOT_PERMITTED
 from tiphys.model.finding import ERROR, Finding
 from tiphys.model.objects import CRD, ApiKind, ResourceKey, dig, maps_at
 from tiphys.model.paths import parse_field
@@ -30,7 +31,8 @@ _NOT_SERVED = ("does not serve", "could not find", "no matches for kind")
 
 def refusal_findings(snapshot: Snapshot) -> Iterator[Finding]:
     yield from _missing_definitions(snapshot)
-    refusals = dict(_refusals(snapshot))
+    yield from _outside_the_project(snapshot)
+    refusals = {key: said for key, said in _refusals(snapshot) if NOT_PERMITTED not in said}
     if denied := {key: said for key, said in refusals.items() if is_permission_error(said)}:
         yield forbidden(snapshot, denied)
     alike: defaultdict[object, list[ResourceKey]] = defaultdict(list)
@@ -128,6 +130,18 @@ def _invalid(snapshot: Snapshot, keys: Sequence[ResourceKey], message: str) -> F
         f"{what} {at(place)} and push. To have the server check it:", tiphys("app", "sync", app.name, "--dry-run")
     )
     return Finding("InvalidManifest", ERROR, key, f"The API server refuses {key}: {reason}", (message,), fix, place)
+
+
+def _outside_the_project(snapshot: Snapshot) -> Iterator[Finding]:
+    comparison, failure, app = snapshot.comparison, snapshot.failure, snapshot.app
+    targets = {target.key: target for target in (comparison.desired.forbidden if comparison.desired else ())}
+    refused = (result.key for result in (failure.results if failure and failure.is_current else ()))
+    if said := {key: text for key in (*targets, *refused) if (text := comparison.objection(key))}:
+        key = next(iter(said))
+        place = targets[key].origin if key in targets else None
+        project = ResourceKey("argoproj.io", "AppProject", app.key.namespace, app.project)
+        fix = lines(f"Remove or move it {at(place)}, or have the project's owner permit it:", kubectl("edit", project))
+        yield Finding("AdmissionDenied", ERROR, key, f"{said[key]}.", tuple(said.values()), fix, place)
 
 
 def _missing_definitions(snapshot: Snapshot) -> Iterator[Finding]:

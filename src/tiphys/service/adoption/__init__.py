@@ -106,7 +106,7 @@ async def _bench(world: World, comparer: Comparer, subject: Subject, comparison:
     """At the commits that were compared."""
     app = subject.app
     order = Order(subject.request, app.spec.sources, comparison.revisions, world.capabilities)
-    resolver = Resolver(world.remotes, subject.logins, app.name, app.project, listed_after=0)
+    resolver = Resolver(world.remotes, subject.logins, app.name, app.project, 0, subject.may_read)
     return Bench(world, subject, comparer.renderer, resolver, order, await comparer.renderer.resolve(order, resolver))
 
 

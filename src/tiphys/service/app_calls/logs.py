@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tiphys.kube.errors import ApiError
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
-from tiphys.service.activity import LogLine, LogQuery, ResourceFilter, find_pods, log_lines
+from tiphys.service.activity import LogLine, LogQuery, NoPods, ResourceFilter, find_pods, log_lines
 from tiphys.service.errors import TooMany
 from tiphys.service.session import Session
 from tiphys.service.tree import Node
@@ -31,7 +31,12 @@ async def stream_logs(
     session: Session, app: Application, under: ResourceFilter, query: LogQuery, wanted: LineFilter
 ) -> AsyncGenerator[LogLine, None]:
     """A log that cannot be read becomes a line that says why. If none can, that is an error."""
-    pods = await find_pods(session, app, under, query.container)
+    try:
+        pods = await find_pods(session, app, under, query.container)
+    except NoPods:
+        if any(under):
+            raise
+        return  # a script that collects every app's logs goes on
     if query.follow and len(pods) > _MOST_FOLLOWED_PODS:
         raise TooMany(f"at most {_MOST_FOLLOWED_PODS} pods can be followed, not {len(pods)}; choose by kind or name")
     waiting: asyncio.Queue[LogLine | None] = asyncio.Queue(_MOST_WAITING_LINES)

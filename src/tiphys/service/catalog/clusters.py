@@ -47,6 +47,8 @@ async def create_cluster(session: Session, given: Fields, *, upsert: bool = Fals
     session.require("clusters", "create", subject_of(given.text("project"), server))
     entry = edited(new_cluster(server), given, EDITABLE)
     existing = next(filter(Choice(server).fits, await store.load(session, "cluster")), None)
+    if not existing and server == IN_CLUSTER_SERVER and entry.project:  # it exists without a Secret, in no project
+        session.require("clusters", "update", subject_of("", server))
     if existing and not session.may("clusters", "update" if upsert else "get", _subject(existing)):
         raise store.hidden("cluster")
     if existing and upsert:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from tiphys.engine.project_rules import permits_destination, permits_source
 from tiphys.kube.discovery import EVENTS, PROJECTS
 from tiphys.kube.errors import AlreadyExists, Conflict
 from tiphys.model.application import API_VERSION, Application
@@ -12,7 +13,6 @@ from tiphys.model.masking import mask_text
 from tiphys.model.objects import LAST_APPLIED, Json, annotations_of, dig, maps_at, without_empty
 from tiphys.model.source import sources_in
 from tiphys.service.apps import every_app
-from tiphys.service.catalog.project_rules import permits_destination, permits_source
 from tiphys.service.catalog.project_spec import KIND_LISTS, read_spec
 from tiphys.service.catalog.shapes import Shape, outside_shape, read_shape
 from tiphys.service.catalog.store import AS_SERVER

@@ -1,0 +1,98 @@
+"""What a project's spec permits."""
+
+import re
+from collections.abc import Iterable
+
+from tiphys.model import globs
+from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER
+from tiphys.model.objects import GroupKind, Json, ResourceKey, maps_at
+
+NOT_PERMITTED = "is not permitted in the project"
+
+
+def permits_source(spec: Json, url: str) -> bool:
+    listed = spec.get("sourceRepos")
+    patterns = [_plain(str(pattern)) for pattern in listed] if isinstance(listed, list) else []
+    denying = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
+    if "*" in patterns and not denying:
+        return True
+    # A server would resolve these to another repository than the one that was judged.
+    is_plain = not re.search(r"/\.\.?(/|$)|%2[ef]|\\|[?#]", _plain(url))
+    if not is_plain or any(_fits(pattern, _plain(url)) for pattern in denying):
+        return False
+    return bool(denying) or any(_fits(pattern, _plain(url)) for pattern in patterns)
+
+
+def objection_to(project: str, spec: Json, key: ResourceKey) -> str:
+    """The rule that keeps an app of this project from an object of this cluster, if any does."""
+    if not key.namespace:
+        allowed, denied = (maps_at(spec, f"clusterResource{colour}list") for colour in ("White", "Black"))
+        is_listed, is_denied = (_lists(rules, key.group_kind, key.name) for rules in (allowed, denied))
+        rule = "clusterResourceBlacklist" if is_denied else "" if is_listed else "clusterResourceWhitelist"
+    elif not permits_namespaced_kind(spec, key.group_kind):
+        is_denied = _lists(maps_at(spec, "namespaceResourceBlacklist"), key.group_kind)
+        rule = f"namespaceResource{'Black' if is_denied else 'White'}list"
+    else:
+        rule = (
+            ""
+            if permits_destination(spec, {"server": IN_CLUSTER_SERVER, "namespace": key.namespace})
+            else "destinations"
+        )
+    return rule and f"{key} {NOT_PERMITTED} {project}, by its {rule}"
+
+
+def restricts_objects(spec: Json) -> bool:
+    """False for a project like `default`, whose apps then pay nothing for these checks."""
+    denials = ("clusterResourceBlacklist", "namespaceResourceBlacklist", "namespaceResourceWhitelist")
+    destinations = maps_at(spec, "destinations")
+    is_anywhere = len(destinations) == 1 and destinations[0].get("server") == destinations[0].get("namespace") == "*"
+    is_anything = {"group": "*", "kind": "*"} in maps_at(spec, "clusterResourceWhitelist")
+    return not is_anywhere or not is_anything or any(map(spec.get, denials))
+
+
+def permits_destination(spec: Json, destination: Json) -> bool:
+    server, name, namespace = (str(destination.get(key) or "") for key in ("server", "name", "namespace"))
+    if server.rstrip("/") == IN_CLUSTER_SERVER or name == IN_CLUSTER_NAME:
+        server, name = IN_CLUSTER_SERVER, IN_CLUSTER_NAME
+    is_permitted = False
+    for rule in maps_at(spec, "destinations"):
+        clusters = [(str(rule[key]), value) for key, value in (("server", server), ("name", name)) if rule.get(key)]
+        is_on_cluster = any(_admits(*pair) for pair in clusters)
+        is_in_namespace = _admits(str(rule.get("namespace") or ""), namespace)
+        if is_in_namespace and any(_denies(*pair) for pair in clusters):
+            return False
+        if is_on_cluster and _denies(str(rule.get("namespace") or ""), namespace):
+            return False
+        is_permitted |= is_on_cluster and is_in_namespace
+    return is_permitted
+
+
+def permits_namespaced_kind(spec: Json, kind: GroupKind) -> bool:
+    allowed, denied = (maps_at(spec, f"namespaceResource{colour}list") for colour in ("White", "Black"))
+    return (not allowed or _lists(allowed, kind)) and not _lists(denied, kind)
+
+
+def _lists(rules: Iterable[Json], kind: GroupKind, name: str = "") -> bool:
+    return any(
+        globs.matches(str(rule.get("group") or ""), kind.group)
+        and globs.matches(str(rule.get("kind") or ""), kind.kind)
+        for rule in rules
+        if not name or globs.matches(str(rule.get("name") or "*"), name)
+    )
+
+
+def _fits(pattern: str, url: str) -> bool:
+    """In an address only `**` crosses a slash, and `*` by itself."""
+    return globs.matches(pattern, url) and (pattern == "*" or "**" in pattern or pattern.count("/") == url.count("/"))
+
+
+def _admits(pattern: str, text: str) -> bool:
+    return globs.matches(pattern.removeprefix("!"), text) != pattern.startswith("!")
+
+
+def _denies(pattern: str, text: str) -> bool:
+    return pattern.startswith("!") and not _admits(pattern, text)
+
+
+def _plain(url: str) -> str:
+    return url.strip().lower().rstrip("/").removesuffix(".git")

@@ -1,0 +1,82 @@
+"""A project keeps its apps to its repositories, namespaces and kinds."""
+
+import pytest
+
+from support.manifests import CASCADE, IN_CLUSTER, automated, config, namespace, project, secret, service, with_metadata
+from tiphys.engine.project_rules import permits_source
+
+
+def restrict(case, **spec):
+    narrow = {
+        "sourceRepos": [case.repo.url],
+        "destinations": [{"server": IN_CLUSTER, "namespace": case.namespace}],
+        "clusterResourceWhitelist": [],
+    }
+    case.cluster.apply(project(case.name, **narrow | spec), "argocd")
+
+
+@pytest.mark.parametrize(
+    ("patterns", "url", "is_permitted"),
+    [
+        (["https://example.test/team/*"], "https://example.test/Team/shop.git/", True),
+        (["https://example.test/team/*"], "https://example.test/team/sub/shop", False),
+        (["https://example.test/team/**"], "https://example.test/team/sub/shop", True),
+        (["https://example.test/team/**"], "https://example.test/team/../other/shop", False),
+        (["*", "!https://example.test/secret"], "https://example.test/secret.git", False),
+        ([], "https://example.test/shop", False),
+    ],
+)
+def test_repository_patterns(patterns, url, is_permitted):
+    assert permits_source({"sourceRepos": patterns}, url) == is_permitted
+
+
+def test_the_stock_client_deploys_in_a_project_of_its_own(case, api):
+    case.commit(config("a"))
+    api.argocd("proj", "create", case.name, "-s", case.repo.url, "-d", f"{IN_CLUSTER},{case.namespace}")
+    create = ("app", "create", case.name, "--project", case.name, "--repo", case.repo.url, "--path", "app")
+    there = ("--dest-server", IN_CLUSTER, "--dest-namespace")
+    assert "not permitted" in api.argocd(*create, *there, "kube-system", code=None)
+    api.argocd(*create, *there, case.namespace, "--sync-option", "CreateNamespace=true")
+    api.argocd("app", "sync", case.name)
+    assert case.names("ConfigMap") == {"a"}
+
+
+def test_a_remote_base_must_be_permitted_too(case, git):
+    other = git.new_repo(f"{case.name}-base")
+    other.commit({"kustomization.yaml": "resources: [a.yaml]\n", "a.yaml": config("a")})
+    case.repo.commit({"app/kustomization.yaml": f"resources: ['{other.url}?ref=main']\n"})
+    restrict(case)
+    app = case.create(project=case.name, syncPolicy=automated())
+    assert f"{other.url} is not permitted" in app.condition("InvalidSpecError")
+    restrict(case, sourceRepos=[f"{git.url}/*"])
+    app.reaches()
+
+
+def test_a_manifest_outside_the_project_fails_the_sync_names_the_rule_and_cannot_be_reached(case, api):
+    case.cluster.apply(config(case.name, "not-theirs"), "kube-system")
+    restrict(case, namespaceResourceBlacklist=[{"group": "", "kind": "Secret"}])
+    intruder = with_metadata(config(case.name), namespace="kube-system")
+    case.commit(service("web"), intruder, secret("db", a="b"), namespace(f"{case.name}-more"))
+    app = case.create(project=case.name)
+    said = app.sync()["message"]
+    assert all(
+        f"by its {rule}" in said for rule in ("destinations", "namespaceResourceBlacklist", "clusterResourceWhitelist")
+    )
+    assert not case.names("Service") and set(app.resources()) == {"web"}
+    case.finding(app, "AdmissionDenied", f"not permitted in the project {case.name}")
+    assert "not permitted" in case.tiphys("plan", app.name, code=2).stdout
+    one = f"applications/{app.name}/resource?namespace=kube-system&resourceName={case.name}&version=v1&kind=ConfigMap"
+    assert [api.rest(method, one)[0] for method in ("GET", "DELETE")] == [404, 404]
+    assert "not-theirs" not in str(api.rest("GET", f"applications/{app.name}/managed-resources"))
+
+
+def test_what_a_project_no_longer_permits_is_neither_pruned_nor_deleted(case):
+    restrict(case)
+    app = case.deploy(config("a"), secret("db", a="b"), project=case.name, finalizers=[CASCADE])
+    restrict(case, namespaceResourceWhitelist=[{"group": "", "kind": "ConfigMap"}])
+    app.condition("NotPermittedWarning")
+    case.commit(config("a"))
+    assert app.sync(prune=True)["phase"] == "Succeeded"
+    app.delete()
+    app.goes()
+    assert (case.names("ConfigMap"), case.names("Secret")) == (set(), {"db"})
