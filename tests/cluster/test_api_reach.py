@@ -49,7 +49,7 @@ def test_an_action_on_a_child_app_needs_the_right_on_the_child(case, api):
     case.create(project=case.name).sync()
     api.configure({"resource.customizations.actions.argoproj.io_Application": ACTION})
     token = api.token_for("ann", f"p, ann, applications, *, {case.name}/*, allow")
-    which = (case.name, "--kind", "Application")
+    which = (case.name, "--kind", "Application", "--resource-name", case.app("child").name)
     eventually(lambda: "go" in api.argocd("app", "actions", "list", *which).split(), "the action is offered")
     assert "PermissionDenied" in api.argocd(
         "app", "actions", "run", case.name, "go", *which[1:], token=token, code=None
