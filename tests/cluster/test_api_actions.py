@@ -158,3 +158,14 @@ def test_a_failing_action_does_not_quote_a_secret(api, case, define):
         status, message = run(api, case, "Secret", "login", name)
         assert status == 400 and "********" in message
         assert base64.b64encode(b"planted-hush-hush").decode() not in message + api.server.log
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "DaemonSet"])
+def test_other_workloads_restart_too(case, api, kind):
+    body = deployment("web") | {"kind": kind}
+    body["spec"] = {field: body["spec"][field] for field in ("selector", "template")}
+    case.commit(body)
+    case.create().sync()
+    api.argocd("app", "actions", "run", case.name, "restart", "--kind", kind)
+    live = case.cluster.get(f"/apis/apps/v1/namespaces/{case.namespace}/{kind.lower()}s/web")
+    assert "kubectl.kubernetes.io/restartedAt" in live["spec"]["template"]["metadata"]["annotations"]
