@@ -48,7 +48,7 @@ def _log_to_stderr(level: str, log_format: str = "text") -> None:
     default="127.0.0.1:8080",
     show_default=True,
     metavar="HOST:PORT",
-    help="For the API, the webhook, the probes and /metrics. In a pod, use :8080.",
+    help="For the pages, the API, the webhook, the probes and /metrics. In a pod, use :8080.",
 )
 @click.option("--plaintext", is_flag=True, help="Listen without TLS.")
 @click.option(
@@ -65,14 +65,15 @@ def serve(
     log_format: str,
     health_scripts: tuple[HealthScript, ...],
 ) -> None:
-    """Run the controller and the API server."""
+    """Run the controller, the API and the pages."""
     from tiphys.host.concurrency import run, until_signalled
     from tiphys.server.listener import bind
     from tiphys.server.serve import serve
+    from tiphys.web import answer
 
     _log_to_stderr(log_level, log_format)
     access, namespace = connection.resolve()
-    run(until_signalled(serve(access, namespace, bind(listen), health_scripts, plaintext=plaintext)))
+    run(until_signalled(serve(access, namespace, bind(listen), health_scripts, answer, plaintext=plaintext)))
 
 
 @click.command()
@@ -87,8 +88,14 @@ def serve(
     type=click.Choice(["image", "crash", "capacity", "immutable", "syntax", "hook", "hotfix"]),
     help="Then stage this failure, and show what `tiphys why` says. With --check, exit after that.",
 )
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    help="For the pages and the API, on loopback.  [default: a free one]",
+)
 def sandbox(
-    repo: str | None, path: str | None, revision: str | None, check: bool, timeout: int, breakage: str | None
+    repo: str | None, path: str | None, revision: str | None, check: bool, timeout: int, breakage: str | None, port: int
 ) -> None:
     """Start a local control plane with a simulated node, and deploy to it."""
     if (path or revision) and not repo:
@@ -100,12 +107,12 @@ def sandbox(
     from tiphys.sandbox.breakages import BREAKAGES
     from tiphys.sandbox.first_apps import OwnSource
     from tiphys.sandbox.sandbox import run_sandbox
+    from tiphys.server.listener import bind
 
     _log_to_stderr("error")
     source = OwnSource(repo, path or ".", revision or "HEAD") if repo else None
-    passed = run(
-        until_signalled(run_sandbox(source, SandboxView(), timeout if check else None, BREAKAGES.get(breakage or "")))
-    )
+    bound, staged = bind(f"127.0.0.1:{port}"), BREAKAGES.get(breakage or "")
+    passed = run(until_signalled(run_sandbox(source, SandboxView(), bound, timeout if check else None, staged)))
     if check and not passed:
         raise click.Abort
 

@@ -17,6 +17,7 @@ from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.source import short_revisions
 from tiphys.sandbox.breakages import Breakage
+from tiphys.sandbox.first_apps import BROKEN_ON_PURPOSE
 from tiphys.sandbox.sandbox import Places
 from tiphys.service.explaining import Explanation
 
@@ -40,7 +41,12 @@ class SandboxView:
             click.echo(f"export PATH={shlex.quote(os.pathsep.join(folders))}{os.pathsep}$PATH")
         if places.example:
             click.echo(f"cd {shlex.quote(str(places.example))}")
-        click.echo()
+        self._print_login()
+
+    def _print_login(self) -> None:
+        assert self._places
+        address, password = (styled(text, bold=True) for text in (self._places.address, self._places.password))
+        click.echo(f"\nOpen {address} and log in as admin, with the password {password}\n")
 
     def update(self, apps: list[Application]) -> None:
         for app in apps:
@@ -58,10 +64,14 @@ class SandboxView:
         assert self._places
         click.echo()
         print_table(("NAME", "STATUS", "HEALTH", "COMMIT"), ((app.name, *_statuses(app)) for app in apps))
-        click.echo("\nEverything is Synced and Healthy.")
+        broken = "".join(
+            f", except {app.name}, which is broken on purpose" for app in apps if BROKEN_ON_PURPOSE in app.annotations
+        )
+        click.echo(f"\nEverything is Synced and Healthy{broken}.")
         if not stays:
             return
-        click.echo("\nIn another terminal, paste the lines above that start with export or cd. Then try:")
+        self._print_login()
+        click.echo("In another terminal, paste the lines above that start with export or cd. Then try:")
         if self._places.example:
             click.echo("  tiphys app resources root-dev")
             click.echo("  kubectl -n dev scale deployment web --replicas=6       # self-heal undoes it")

@@ -141,6 +141,10 @@ class Installation:
     def project(self, name: str) -> Json | None:
         return self._projects.items.get(item_name(self._namespace, name))
 
+    @property
+    def project_names(self) -> list[str]:
+        return sorted(name.partition("/")[2] for name in self._projects.items)
+
     def note(self, app: Application) -> None:
         """Take in the reply to a write of ours."""
         self.apps.put(app.body)

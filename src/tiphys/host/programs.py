@@ -20,11 +20,11 @@ _PACKAGES = {
 _COMPLETE = ".complete"
 
 
-async def find_program(name: str, package: str = "") -> str:
-    """`package` is for a program that Tiphys itself does not use."""
-    if found := shutil.which(name):
+async def find_program(name: str, *own_packages: str, from_path: bool = True) -> str:
+    """`own_packages` are for a program that Tiphys itself does not use."""
+    if from_path and (found := shutil.which(name)):
         return found
-    folder, packages = (name, (package,)) if package else _PACKAGES[name]
+    folder, packages = (name, own_packages) if own_packages else _PACKAGES[name]
     prefix = cache_folder() / "programs" / folder
     if not ((prefix / _COMPLETE).exists() and (prefix / "bin" / name).exists()):
         await in_thread(lambda: _install_once(name, prefix, packages))

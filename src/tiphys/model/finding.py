@@ -23,6 +23,7 @@ class Finding:
     fix: str
     source: Origin | None = None
     app: str = ""
+    ignorable: tuple[str, ...] = ()  # the fields at stake, each as a JSON pointer or a jq expression
 
     def for_output(self, app: str) -> "Finding":
         lines = [shorten(mask_text(line), 1000) for line in self.evidence if line]

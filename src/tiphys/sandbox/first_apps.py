@@ -10,6 +10,7 @@ from tiphys.model.objects import Json
 from tiphys.sources.git import commit_as_new_repository
 
 _EXAMPLE = Path(__file__).with_name("example")
+BROKEN_ON_PURPOSE = "tiphys.io/broken-on-purpose"
 
 
 class OwnSource(NamedTuple):
@@ -38,6 +39,13 @@ def example_apps(folder: Path) -> list[Json]:
         )
         for stage in ("dev", "staging")
     ]
+
+
+def broken_app(folder: Path) -> Json:
+    """For the pages to explain."""
+    app = _application("checkout", "shop", {"repoURL": str(folder), "path": "checkout", "targetRevision": "main"})
+    app["metadata"]["annotations"] = {BROKEN_ON_PURPOSE: "its image has a tag that was never pushed"}
+    return app
 
 
 def own_app(source: OwnSource) -> Json:

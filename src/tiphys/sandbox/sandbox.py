@@ -2,27 +2,34 @@
 
 import asyncio
 import contextlib
+import socket
 import tempfile
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from tiphys import web
 from tiphys.controller.controller import Controller
+from tiphys.controller.installation import secret_data
+from tiphys.host.concurrency import background
 from tiphys.host.programs import find_program
 from tiphys.kube.access import DEFAULT_NAMESPACE
 from tiphys.kube.client import Client
-from tiphys.kube.discovery import APPLICATIONS
+from tiphys.kube.discovery import APPLICATIONS, SECRETS
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
+from tiphys.model.finding import HEADLINE
 from tiphys.model.objects import Json
 from tiphys.model.source import revisions_in
 from tiphys.sandbox.breakages import Breakage, stage
 from tiphys.sandbox.control_plane import PROGRAMS, ControlPlane
-from tiphys.sandbox.first_apps import OwnSource, example_apps, own_app
+from tiphys.sandbox.first_apps import BROKEN_ON_PURPOSE, OwnSource, broken_app, example_apps, own_app
 from tiphys.sandbox.installation import install_definitions, install_settings
 from tiphys.sandbox.node import simulated_node
 from tiphys.server.listener import Tls
+from tiphys.server.serve import answer_for
+from tiphys.service.accounts.first_start import FIRST_PASSWORD_NAME
 from tiphys.service.apps import get_app
 from tiphys.service.explaining import Explanation, explain_app
 from tiphys.service.session import open_session
@@ -35,6 +42,8 @@ class Places(NamedTuple):
     kubectl: str
     example: Path | None
     poll: str
+    address: str  # of the pages
+    password: str  # the admin's
 
 
 class View(Protocol):
@@ -67,7 +76,11 @@ async def local_cluster(home: Path) -> AsyncIterator[tuple[ControlPlane, Client]
 
 
 async def run_sandbox(
-    source: OwnSource | None, view: View, check_seconds: int | None, breakage: Breakage | None = None
+    source: OwnSource | None,
+    view: View,
+    bound: socket.socket,
+    check_seconds: int | None,
+    breakage: Breakage | None = None,
 ) -> bool:
     """Returns only with `check_seconds`: once everything is well, or the breakage has been explained."""
     kubectl = [await find_program(name) for name in (*PROGRAMS, "helm", "kustomize", "kubectl")][-1]
@@ -75,12 +88,16 @@ async def run_sandbox(
     with tempfile.TemporaryDirectory(prefix="tiphys-sandbox-") as folder:
         home = Path(folder)
         apps = [own_app(source)] if source else example_apps(home / "example")
+        if not (source or check_seconds or breakage):
+            apps.append(broken_app(home / "example"))
+        address = "http://{}:{}".format(*bound.getsockname())
         poll = "2s" if apps[0]["spec"]["source"]["repoURL"].startswith(("/", "file://")) else "30s"
         async with local_cluster(home) as (plane, client):
             await _install(client, apps, poll)
             controller = Controller(client, DEFAULT_NAMESPACE, home / "cache")
-            async with controller.running():
-                view.started(Places(plane.kubeconfig, kubectl, None if source else home / "example", poll))
+            async with controller.running(), background(answer_for(controller, bound, web.answer, plaintext=True)):
+                example, password = None if source else home / "example", await _first_password(client)
+                view.started(Places(plane.kubeconfig, kubectl, example, poll, address, password))
                 if breakage:
                     await _oversee(plane, controller, view, check_seconds or _SECONDS_TO_DEPLOY)
                     await stage(breakage, home / "example", client)
@@ -98,6 +115,12 @@ async def _install(client: Client, apps: list[Json], poll: str) -> None:
         await client.request("POST", APPLICATIONS.path(DEFAULT_NAMESPACE), app)
 
 
+async def _first_password(client: Client) -> str:
+    while not (secret := await client.find(SECRETS.path(DEFAULT_NAMESPACE, FIRST_PASSWORD_NAME))):  # noqa: ASYNC110
+        await asyncio.sleep(0.1)
+    return secret_data(secret)["password"].decode()
+
+
 async def _oversee(
     plane: ControlPlane, controller: Controller, view: View, check_seconds: int | None, *, has_settled: bool = False
 ) -> None:
@@ -107,7 +130,7 @@ async def _oversee(
         plane.check()
         apps = sorted(controller.installation.all_apps(), key=lambda app: app.name)
         view.update(apps)
-        if apps and all(map(_is_well, apps)):
+        if apps and all(map(_is_settled, apps)):
             if not has_settled:
                 view.settled(apps, stays=not check_seconds)
             has_settled = True
@@ -128,6 +151,11 @@ async def _explained(plane: ControlPlane, breakage: Breakage) -> Explanation:
             if is_noticed and [finding.code for finding in explanation.findings[:1]] == [breakage.code]:
                 return explanation
     raise TiphysError(f"{breakage.app} did not show {breakage.code} within {_SECONDS_TO_BREAK} s")
+
+
+def _is_settled(app: Application) -> bool:
+    is_explained = any(row.get("type") == HEADLINE for row in app.conditions)
+    return is_explained if BROKEN_ON_PURPOSE in app.annotations else _is_well(app)
 
 
 def _is_well(app: Application) -> bool:

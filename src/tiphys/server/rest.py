@@ -36,7 +36,7 @@ async def answer(dispatcher: Dispatcher, request: HttpRequest) -> Response | Str
         call = await dispatcher.read(call, request, lambda body: build(body if has_body else b""))
         if not endpoint.handle:
             as_events = _EVENTS in request.headers.get("accept", "")
-            return Streamed(_stream(dispatcher.stream(endpoint, call), as_events), patience=None)
+            return Streamed(streamed(dispatcher.stream(endpoint, call), as_events), patience=None)
         return await _response(await endpoint.handle(call), [_UNCACHED, *call.reply_headers])
     except Exception as error:
         return _refusal(error)
@@ -84,7 +84,7 @@ def _error(failure: Failure) -> Json:
     return {"error": message, "code": failure.code, "message": message}
 
 
-async def _stream(messages: AsyncGenerator[Json | None, None], as_events: bool) -> AsyncGenerator[Head | bytes, None]:
+async def streamed(messages: AsyncGenerator[Json | None, None], as_events: bool) -> AsyncGenerator[Head | bytes, None]:
     """The head waits for the first message or pause, so that a refusal has its own status."""
     layout = b"data: %b\n\n" if as_events else b"%b\n"
     sent_at = None

@@ -1,4 +1,4 @@
-"""What the listener answers. What is not one of these few paths is for the API."""
+"""What the listener answers. What is not one of these few paths is for the API or the pages."""
 
 import asyncio
 import functools
@@ -19,11 +19,16 @@ from tiphys.service.webhooks import BadWebhook, receive_webhook
 log = logging.getLogger(__name__)
 
 
-async def route(controller: Controller, dispatcher: Dispatcher, request: HttpRequest) -> Response | Streamed:
+Pages = Callable[[Dispatcher, HttpRequest], Awaitable[Response | Streamed]]
+
+
+async def route(
+    controller: Controller, dispatcher: Dispatcher, pages: Pages, request: HttpRequest
+) -> Response | Streamed:
     if grpc.is_grpc(request):
         return await grpc.answer(dispatcher, request)
     if request.path not in _ROUTES:
-        return await rest.answer(dispatcher, request)
+        return await (rest.answer if request.path.startswith(("/api/", "/auth/")) else pages)(dispatcher, request)
     methods, handle = _ROUTES[request.path]
     if request.method not in methods:
         return Response(405, f"use {methods[0]}\n")

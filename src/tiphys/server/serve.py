@@ -22,7 +22,7 @@ from tiphys.model.settings import HealthScript
 from tiphys.server.api import ENDPOINTS
 from tiphys.server.dispatch import Dispatcher
 from tiphys.server.listener import Tls, listen
-from tiphys.server.routes import route
+from tiphys.server.routes import Pages, route
 from tiphys.service.accounts import Gate
 from tiphys.service.session import server_session
 
@@ -32,27 +32,36 @@ _TLS_SECRET = "argocd-server-tls"
 
 
 async def serve(
-    access: Access, namespace: str, bound: socket.socket, health_scripts: tuple[HealthScript, ...], *, plaintext: bool
+    access: Access,
+    namespace: str,
+    bound: socket.socket,
+    health_scripts: tuple[HealthScript, ...],
+    pages: Pages,
+    *,
+    plaintext: bool,
 ) -> None:
     """Run until cancelled."""
     async with Client(access) as client:
         controller = Controller(client, namespace, cache_folder(), health_scripts)
-        gate = Gate(controller)
-        dispatcher = Dispatcher(ENDPOINTS, gate, functools.partial(server_session, controller))
-        async with controller.running(), background(gate.run()):
-            with tempfile.TemporaryDirectory(prefix="tiphys-tls-") as private:
-                tls = None if plaintext else await _certificate(controller, Path(private))
-                host, port = bound.getsockname()[:2]
-                scheme = "http" if plaintext else "https"
-                log.info(
-                    "reconciling the namespace %s of %s; listening on %s://%s:%d",
-                    namespace,
-                    access.server,
-                    scheme,
-                    host,
-                    port,
-                )
-                await listen(bound, functools.partial(route, controller, dispatcher), tls)
+        async with controller.running():
+            await answer_for(controller, bound, pages, plaintext=plaintext)
+
+
+async def answer_for(controller: Controller, bound: socket.socket, pages: Pages, *, plaintext: bool) -> None:
+    """Serve the API and the pages of a running controller, until cancelled."""
+    gate = Gate(controller)
+    dispatcher = Dispatcher(ENDPOINTS, gate, functools.partial(server_session, controller))
+    async with background(gate.run()):
+        with tempfile.TemporaryDirectory(prefix="tiphys-tls-") as private:
+            tls = None if plaintext else await _certificate(controller, Path(private))
+            log.info(
+                "reconciling the namespace %s of %s; listening on %s://%s:%d",
+                controller.installation.api.namespace,
+                controller.world.client.server,
+                "http" if plaintext else "https",
+                *bound.getsockname()[:2],
+            )
+            await listen(bound, functools.partial(route, controller, dispatcher, pages), tls)
 
 
 async def _certificate(controller: Controller, folder: Path) -> Tls:

@@ -71,12 +71,15 @@ def _awaits_controller(app: Application) -> bool:
     return not is_up_to_date(app) or (app.operation is not None and not app.operation_state)
 
 
+async def ask_for_refresh(session: Session, name: str, *, hard: bool = False) -> Application:
+    kind = "hard" if hard else "normal"
+    return await edit_app(session, name, lambda _: {("metadata", "annotations", REFRESH): kind}, "get")
+
+
 async def refresh_app(session: Session, name: str, *, hard: bool = False, seconds: float = 0) -> Application:
     """Have the controller compare the app with Git now, and give the result."""
     seconds = seconds or _REFRESH_SECONDS
-    asked = await edit_app(
-        session, name, lambda _: {("metadata", "annotations", REFRESH): "hard" if hard else "normal"}, "get"
-    )
+    asked = await ask_for_refresh(session, name, hard=hard)
     try:
         async with asyncio.timeout(seconds), follow_app(session, asked.name) as next_version:
             while app := await next_version():

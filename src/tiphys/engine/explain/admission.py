@@ -7,6 +7,7 @@ from tiphys.engine.explain.phrases import at, block, both_values, ignore_block, 
 from tiphys.engine.explain.questions import Listing, Lookup
 from tiphys.engine.explain.selectors import selects
 from tiphys.engine.explain.snapshot import Snapshot
+from tiphys.engine.ignoring import selectors_of
 from tiphys.model.finding import ERROR, INFO, WARNING, Finding
 from tiphys.model.live import OUT_OF_SYNC
 from tiphys.model.objects import GroupKind, Json, ResourceKey, dig, maps_at
@@ -79,6 +80,7 @@ def mutation_findings(snapshot: Snapshot) -> Iterator[Finding]:
                 ignore_block(snapshot.app, state.key, paths),
             ),
             place,
+            ignorable=selectors_of(paths),
         )
 
 

@@ -27,6 +27,7 @@ from tiphys.engine.explain.phrases import (
 from tiphys.engine.explain.questions import Listing
 from tiphys.engine.explain.snapshot import Snapshot, event_time
 from tiphys.engine.ignore import Ignored
+from tiphys.engine.ignoring import selectors_of
 from tiphys.model.finding import INFO, WARNING, Finding
 from tiphys.model.logbook import DRIFT
 from tiphys.model.objects import GroupKind, Json, ResourceKey, dig
@@ -177,7 +178,8 @@ def _manual_drift(snapshot: Snapshot, state: ResourceState, changes: Sequence[Ch
         "To undo it:",
         _sync_only(snapshot, [key]),
     )
-    return Finding("ManualDrift", WARNING, key, summary, _evidence(snapshot, state, changes), fix, place)
+    evidence, ignorable = _evidence(snapshot, state, changes), selectors_of(change.path for change in changes)
+    return Finding("ManualDrift", WARNING, key, summary, evidence, fix, place, ignorable=ignorable)
 
 
 def _field_conflict(snapshot: Snapshot, state: ResourceState, changes: Sequence[Change]) -> Finding:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from tiphys.engine.changes import Change
 from tiphys.engine.comparison import ResourceState
-from tiphys.engine.explain.phrases import both_values, ignore_block, lines, listed, pointer
+from tiphys.engine.explain.phrases import both_values, ignore_block, lines, listed
 from tiphys.engine.explain.snapshot import Snapshot
 from tiphys.engine.ignore import Ignored
+from tiphys.engine.ignoring import pointer
 from tiphys.model.finding import INFO, WARNING, Finding
 from tiphys.model.ignore_rule import IgnoreRule
 

@@ -5,11 +5,11 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from tiphys.engine.changes import Change, show
+from tiphys.engine.ignoring import selectors_of, spec_ignoring
 from tiphys.model.application import Application
 from tiphys.model.manifest import Origin
-from tiphys.model.objects import ResourceKey, maps_at, without_empty
-from tiphys.model.packed import pack
-from tiphys.model.paths import Item, Path, field_name
+from tiphys.model.objects import ResourceKey
+from tiphys.model.paths import Path, field_name
 from tiphys.model.times import format_time
 from tiphys.model.yaml_text import to_yaml
 
@@ -74,36 +74,4 @@ def both_values(change: Change, live: str = "live") -> str:
 
 
 def ignore_block(app: Application, key: ResourceKey, paths: Sequence[Path], replacing: str = "") -> str:
-    """With the entries that the app has. Without the sync option, the next sync would overwrite these fields."""
-    keyed = [path for path in paths if any(isinstance(step, Item) and step.keys for step in path)]
-    rule = {
-        "group": key.group,
-        "kind": key.kind,
-        "name": key.name,
-        "jsonPointers": [pointer(path) for path in paths if path not in keyed],
-        "jqPathExpressions": list(map(_jq_path, keyed)),
-    }
-    rules = enumerate(maps_at(app.body, "spec", "ignoreDifferences"))
-    kept = [other for at, other in rules if replacing != f"spec.ignoreDifferences[{at}]"]
-    options = dict.fromkeys((*app.spec.options.entries, "RespectIgnoreDifferences=true"))
-    spec = {"ignoreDifferences": [*kept, without_empty(rule)], "syncPolicy": {"syncOptions": list(options)}}
-    return block(to_yaml({"spec": spec}))
-
-
-def pointer(path: Path) -> str:
-    steps = (step.label if isinstance(step, Item) else step for step in path if step != Item("order"))
-    return "".join("/" + step.replace("~", "~0").replace("/", "~1") for step in steps)
-
-
-def _jq_path(path: Path) -> str:
-    text = ""
-    for step in (step for step in path if step != Item("order")):
-        if isinstance(step, str):
-            text += f".{step}" if step.isidentifier() and step.isascii() else f".{pack(step).decode()}"
-        elif step.keys:
-            # The manifest may leave a port's protocol out.
-            name, value = next((pair for pair in step.keys if pair[0] != "protocol"), step.keys[0])
-            text += f"[]? | select(.{name} == {pack(value).decode()}) | "
-        else:
-            text += f"[{step.label}]" if not text.endswith(" ") else f".[{step.label}]"
-    return text.removesuffix(" | ")
+    return block(to_yaml({"spec": spec_ignoring(app, key, selectors_of(paths), replacing)}))

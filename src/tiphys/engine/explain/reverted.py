@@ -7,6 +7,7 @@ from tiphys.engine.entries import changes_in
 from tiphys.engine.explain import drift
 from tiphys.engine.explain.phrases import at, both_values, lines, listed, short_field, tiphys, when
 from tiphys.engine.explain.snapshot import Snapshot
+from tiphys.engine.ignoring import selectors_of
 from tiphys.model.finding import WARNING, Finding
 from tiphys.model.logbook import DRIFT
 from tiphys.model.masking import MASK
@@ -71,7 +72,8 @@ def _reverted(snapshot: Snapshot, key: ResourceKey, entry: Json, changes: Sequen
         fix = drift.conflict_fix(snapshot, key, changes)
     else:
         fix = _how_to_keep(snapshot, key, changes)
-    return Finding("DriftReverted", WARNING, key, describe_revert(key, changes), tuple(evidence), fix, place)
+    summary, ignorable = describe_revert(key, changes), selectors_of(change.path for change in changes)
+    return Finding("DriftReverted", WARNING, key, summary, tuple(evidence), fix, place, ignorable=ignorable)
 
 
 def _how_to_keep(snapshot: Snapshot, key: ResourceKey, changes: Sequence[Change]) -> str:

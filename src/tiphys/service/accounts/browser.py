@@ -35,7 +35,7 @@ async def begin(gate: Gate, origin: str, return_url: str) -> Redirect:
     provider = await _provider(gate)
     config, base = provider.config, own_address(gate.store.settings, origin)
     trip = {name: secrets.token_urlsafe(32) for name in ("state", "nonce", "verifier")}
-    trip |= {"back": _own_page(return_url, base), "callback": f"{base}/auth/callback"}
+    trip |= {"back": own_page(return_url, base), "callback": f"{base}/auth/callback"}
     challenge = base64.urlsafe_b64encode(hashlib.sha256(trip["verifier"].encode()).digest()).rstrip(b"=")
     query = {
         "response_type": "code",
@@ -87,7 +87,7 @@ def own_address(settings: Mapping[str, str], origin: str) -> str:
     return next((url for url in known if urlsplit(url).netloc == origin.partition("://")[2]), known[0])
 
 
-def _own_page(url: str, base: str) -> str:
+def own_page(url: str, base: str) -> str:
     path = (url.removeprefix(base) or "/") if url.startswith(base) else url or "/"
     if not _OWN_PATH.fullmatch(path):
         raise TiphysError("return_url must be a page of this server")

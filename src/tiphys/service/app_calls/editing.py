@@ -1,14 +1,15 @@
 """Creating and changing apps. A caller declares the spec, labels, annotations and finalizers, and nothing else."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from tiphys.engine.ignoring import spec_ignoring
 from tiphys.kube.applications import Edits
 from tiphys.model.application import DELETION_APPROVED, HELD_PRUNES, KEPT_ANNOTATIONS, Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.fields import Fields
 from tiphys.model.masking import MASK, with_logins_of
-from tiphys.model.objects import Json, dig, merge_patch, without_empty
+from tiphys.model.objects import Json, ResourceKey, dig, merge_patch, without_empty
 from tiphys.model.source import sources_in
 from tiphys.service.app_calls.json_patch import apply_json_patch, parse_patch
 from tiphys.service.app_calls.listing import controller_of, take_in
@@ -56,6 +57,24 @@ async def update_spec(session: Session, app: Application, spec: Json, carry: Car
         return stored.body | {"spec": _whole_spec(stored, spec, carry)}
 
     return await _change(session, app, revise, "updated the application's spec", validate=validate)
+
+
+async def revise_spec(session: Session, app: Application, revise: Callable[[Application], Json]) -> Json:
+    """`revise` makes the new spec from the app as the caller sees it, again if someone else writes in between."""
+
+    def revised(stored: Application) -> Json:
+        return stored.body | {"spec": revise(Application(shown_app(stored)))}
+
+    return await _change(session, app, revised, "updated the application's spec", validate=True)
+
+
+async def ignore_fields(session: Session, app: Application, key: ResourceKey, selectors: Sequence[str]) -> Json:
+    """Each selector is a JSON pointer or a jq expression."""
+    if not selectors or not key.kind or not key.name:
+        raise TiphysError("to be ignored, a field needs a path and the kind and name of its resource")
+    return await revise_spec(
+        session, app, lambda shown: merge_patch(shown.section("spec"), spec_ignoring(shown, key, selectors))
+    )
 
 
 async def patch(session: Session, app: Application, text: str, patch_type: str) -> Json:

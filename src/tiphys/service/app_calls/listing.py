@@ -92,6 +92,18 @@ async def page_of_apps(session: Session, wanted: AppFilter, limit: int = 0, afte
     return {"metadata": metadata, "items": items}
 
 
+async def visible_apps(session: Session) -> list[Application]:
+    installation = controller_of(session).installation
+    await installation.apps.current()
+    visible = []
+    for count, app in enumerate(installation.all_apps(), 1):
+        if session.may_on(app, "get"):
+            visible.append(app)
+        if count % APPS_PER_TURN == 0:
+            await asyncio.sleep(0)
+    return visible
+
+
 def version_number(app: Application) -> int:
     return int(app.version) if app.version.isdecimal() else 0
 

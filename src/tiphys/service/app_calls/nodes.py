@@ -40,7 +40,7 @@ def _node(body: Json) -> Json:
             "version": seen.kind.version,
             "uid": seen.uid,
             "parentRefs": [_parent(owner, seen.key.namespace) for owner in maps_at(metadata, "ownerReferences")],
-            "info": [{"name": name, "value": value} for name, value in without_empty(_facts(body)).items()],
+            "info": [{"name": name, "value": value} for name, value in without_empty(facts_about(body)).items()],
             "networkingInfo": without_empty(_networking(body) | {"externalURLs": list(seen.urls)}),
             "resourceVersion": seen.version,
             "images": list(seen.images) if seen.key.group_kind == ("", "Pod") else None,
@@ -56,7 +56,7 @@ def _parent(owner: Json, namespace: str) -> Json:
     )
 
 
-def _facts(body: Json) -> Json:
+def facts_about(body: Json) -> Json:
     if revision := annotations_of(body).get("deployment.kubernetes.io/revision"):
         return {"Revision": f"Rev:{revision}"}
     if ApiKind.of(body).group_kind != ("", "Pod"):

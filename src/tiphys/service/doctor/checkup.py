@@ -6,6 +6,7 @@ from tiphys.engine.bindings import Account
 from tiphys.kube.errors import Unreachable
 from tiphys.model.masking import mask_text
 from tiphys.scripts.pool import Scripts
+from tiphys.service.catalog.store import subject_of
 from tiphys.service.doctor.check import OK, PROBLEM, Check
 from tiphys.service.doctor.inventory import take_inventory
 from tiphys.service.doctor.objects import check_apps, check_definitions, check_projects
@@ -15,11 +16,32 @@ from tiphys.service.doctor.secrets import check_clusters, check_secrets
 from tiphys.service.doctor.settings import check_expressions_of_apps, check_settings
 from tiphys.service.doctor.tools import check_tools
 from tiphys.service.doctor.usage import find_usage
+from tiphys.service.errors import PermissionDenied
 from tiphys.service.session import Session
+
+
+def may_see_report(session: Session) -> bool:
+    """It names things of every team, so in the server it is for those who may see them all."""
+    if not session.controller:
+        return True
+    installation = session.controller.installation
+    subjects = (
+        *((kind, "*") for kind in ("projects", "repositories", "clusters")),
+        ("applications", "*/*"),
+        *(("projects", name) for name in installation.project_names),
+        *(("repositories", subject_of(one.login.project, one.url)) for one in installation.logins.stored),
+    )
+    return all(session.may(kind, "get", subject) for kind, subject in subjects) and all(
+        session.may_on(app, "get") for app in installation.all_apps()
+    )
 
 
 async def check_installation(session: Session, account: Account | None) -> list[Check]:
     """The permissions are those of `account`, or else of the caller."""
+    if not may_see_report(session):
+        raise PermissionDenied(
+            "permission denied: the report needs get on all apps, projects, repositories and clusters"
+        )
     try:
         checks = await _run_checks(session, account)
     except Unreachable as error:

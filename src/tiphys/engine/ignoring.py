@@ -1,0 +1,53 @@
+"""Writing the ignoreDifferences rule for some fields."""
+
+from collections.abc import Iterable, Sequence
+
+from tiphys.model.application import Application
+from tiphys.model.objects import Json, ResourceKey, maps_at, without_empty
+from tiphys.model.packed import pack
+from tiphys.model.paths import Item, Path
+
+
+def selectors_of(paths: Iterable[Path]) -> tuple[str, ...]:
+    """A JSON pointer for each, or a jq expression where a list item is known by its keys."""
+    return tuple(
+        _jq_path(path) if any(isinstance(step, Item) and step.keys for step in path) else pointer(path)
+        for path in paths
+    )
+
+
+def spec_ignoring(app: Application, key: ResourceKey, selectors: Sequence[str], replacing: str = "") -> Json:
+    """With the entries that the app has. Without the sync option, the next sync would overwrite these fields."""
+    rule = without_empty(
+        {
+            "group": key.group,
+            "kind": key.kind,
+            "name": key.name,
+            "namespace": "" if key.namespace == app.destination_namespace else key.namespace,
+            "jsonPointers": [text for text in selectors if text.startswith("/")],
+            "jqPathExpressions": [text for text in selectors if not text.startswith("/")],
+        }
+    )
+    rules = enumerate(maps_at(app.body, "spec", "ignoreDifferences"))
+    kept = [other for at, other in rules if replacing != f"spec.ignoreDifferences[{at}]" and other != rule]
+    options = dict.fromkeys((*app.spec.options.entries, "RespectIgnoreDifferences=true"))
+    return {"ignoreDifferences": [*kept, rule], "syncPolicy": {"syncOptions": list(options)}}
+
+
+def pointer(path: Path) -> str:
+    steps = (step.label if isinstance(step, Item) else step for step in path if step != Item("order"))
+    return "".join("/" + step.replace("~", "~0").replace("/", "~1") for step in steps)
+
+
+def _jq_path(path: Path) -> str:
+    text = ""
+    for step in (step for step in path if step != Item("order")):
+        if isinstance(step, str):
+            text += f".{step}" if step.isidentifier() and step.isascii() else f".{pack(step).decode()}"
+        elif step.keys:
+            # The manifest may leave a port's protocol out.
+            name, value = next((pair for pair in step.keys if pair[0] != "protocol"), step.keys[0])
+            text += f"[]? | select(.{name} == {pack(value).decode()}) | "
+        else:
+            text += f"[{step.label}]" if not text.endswith(" ") else f".[{step.label}]"
+    return text.removesuffix(" | ")

@@ -1,0 +1,10 @@
+"""The pages. They call the same service functions as the API, with the same rights."""
+
+from tiphys.server.dispatch import Dispatcher
+from tiphys.server.listener import HttpRequest, Response, Streamed
+
+
+async def answer(dispatcher: Dispatcher, request: HttpRequest) -> Response | Streamed:
+    from tiphys.web import site  # a large import, which only a browser needs
+
+    return await site.answer(dispatcher, request)

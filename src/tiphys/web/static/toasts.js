@@ -1,0 +1,17 @@
+// Short messages in a corner. Good news goes by itself; the rest stays until it is dismissed.
+const KEY = "tiphys.toast";
+
+export function toast(textContent, tone = "good") {
+  if (!textContent) return;
+  const note = Object.assign(document.createElement("button"), { className: `toast ${tone}`, title: "Dismiss", textContent });
+  note.onclick = () => note.remove();
+  document.getElementById("toasts").append(note);
+  if (tone === "good") setTimeout(() => note.remove(), 6000);
+}
+
+export function toastOnNextPage(text) {
+  if (text) sessionStorage.setItem(KEY, text);
+}
+
+toast(sessionStorage.getItem(KEY));
+sessionStorage.removeItem(KEY);

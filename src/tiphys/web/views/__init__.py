@@ -1,0 +1,1 @@
+"""What the regions of the pages show, worked out from the service functions for their templates."""

@@ -1,0 +1,100 @@
+"""Differences between the cluster and Git, as rows of two columns."""
+
+import difflib
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from tiphys.engine.changes import ABSENT, Change
+from tiphys.engine.ignoring import selectors_of
+from tiphys.model.application import Application
+from tiphys.model.masking import MASK
+from tiphys.model.objects import Json, ResourceKey
+from tiphys.model.source import revisions_in
+from tiphys.model.yaml_text import to_yaml
+from tiphys.service.comparing import Difference, diff_app
+from tiphys.service.following import is_up_to_date
+from tiphys.service.session import Session
+from tiphys.web.views.current import current_app
+from tiphys.web.visit import Visit
+
+_CONTEXT, _MOST_ROWS, _MOST_RESOURCES = 3, 400, 50
+_MOST_MATCHED_LINES = 2000  # matching takes quadratic time
+
+
+class Row(NamedTuple):
+    """None where a side has no line. With None on both, lines are left out."""
+
+    live: str | None
+    desired: str | None
+    differs: bool = False
+
+
+class Hunk(NamedTuple):
+    change: Change | None  # None for a whole object
+    rows: list[Row]
+    selector: str = ""  # for ignoreDifferences
+
+
+async def of_app(visit: Visit) -> Json:
+    return await compared(visit.session, await current_app(visit))
+
+
+async def compared(session: Session, app: Application, only: ResourceKey | None = None) -> Json:
+    found = [one for one in await diff_app(session, app, shown_revisions(app)) if only in (None, one.key)]
+    found.sort(key=lambda one: ("prune", "update", "create").index(one.action))
+    return {
+        "app": app,
+        "differences": [(one, _hunks(one)) for one in found[:_MOST_RESOURCES]],
+        "more": found[_MOST_RESOURCES:],
+        "is_of_one": only is not None,
+    }
+
+
+def shown_revisions(app: Application) -> tuple[str, ...]:
+    """The commits that the status is about: a newer one would show a difference in an app that is Synced."""
+    return revisions_in(app.section("status", "sync")) if is_up_to_date(app) else ()
+
+
+def hunk_of(change: Change) -> Hunk:
+    if change.live == change.desired == MASK:
+        return Hunk(change, [Row(MASK, MASK, differs=True)], *selectors_of([change.path]))
+    return Hunk(change, _rows(change.live, change.desired), *selectors_of([change.path]))
+
+
+def _hunks(difference: Difference) -> list[Hunk]:
+    if difference.action == "update":
+        return list(map(hunk_of, difference.changes))
+    sides = (ABSENT, difference.body) if difference.action == "create" else (difference.body, ABSENT)
+    return [Hunk(None, _rows(*sides))]
+
+
+def _rows(live: Any, desired: Any) -> list[Row]:
+    as_text = all(isinstance(value, str) or value is ABSENT for value in (live, desired))
+    left, right = (_lines(value, as_text=as_text) for value in (live, desired))
+    if left == right:  # they differ in what plain text does not show, such as the last newline
+        left, right = (_lines(value, as_text=False) for value in (live, desired))
+    rows = list(_paired(left, right))
+    return rows if len(rows) <= _MOST_ROWS else [*rows[:_MOST_ROWS], Row(None, None)]
+
+
+def _lines(value: Any, *, as_text: bool) -> list[str]:
+    if value is ABSENT:
+        return []
+    text = value if as_text and value else to_yaml(value).removesuffix("...\n")
+    return str(text).removesuffix("\n").split("\n")
+
+
+def _paired(left: list[str], right: list[str]) -> Iterator[Row]:
+    is_large = max(len(left), len(right)) > _MOST_MATCHED_LINES
+    same = next((at for at, pair in enumerate(zip_longest(left, right)) if pair[0] != pair[1]), 0) if is_large else 0
+    left, right = (side[max(same - _CONTEXT, 0) :][:_MOST_MATCHED_LINES] for side in (left, right))
+    for number, group in enumerate(difflib.SequenceMatcher(None, left, right).get_grouped_opcodes(_CONTEXT)):
+        if number or group[0][1] or same > _CONTEXT:
+            yield Row(None, None)
+        for verb, start, end, other_start, other_end in group:
+            yield from (
+                Row(*pair, verb != "equal") for pair in zip_longest(left[start:end], right[other_start:other_end])
+            )
+    if is_large:
+        yield Row(None, None)

@@ -1,0 +1,132 @@
+"""The panel of one resource, and events."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from tiphys.engine.observe import images_in
+from tiphys.model.application import Application
+from tiphys.model.masking import mask_text
+from tiphys.model.objects import APPLICATION, LAST_APPLIED, Json, ResourceKey, dig, maps_at, merge_patch
+from tiphys.service.actions import Target, list_actions
+from tiphys.service.activity import event_time, list_events
+from tiphys.service.app_calls.nodes import facts_about
+from tiphys.service.app_calls.objects import get_object
+from tiphys.service.apps import get_app
+from tiphys.service.comparing import desired_manifests
+from tiphys.service.errors import NoSuchThing
+from tiphys.service.session import Session
+from tiphys.service.tree import Node, resource_tree
+from tiphys.web.rendering import key_named
+from tiphys.web.views import differences
+from tiphys.web.views.current import app_name, current_app
+from tiphys.web.visit import Region, Visit
+
+_MOST_EVENTS = 200
+_WITH_PODS = ("Pod", "ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob", "Rollout")
+
+
+@dataclass(frozen=True)
+class Panel:
+    key: ResourceKey
+    owner: Application  # the page's app, or a child of it
+    tabs: dict[str, str]
+    tab: str
+    regions: list[Region]
+
+
+async def panel_of(visit: Visit, app: Application) -> Panel | None:
+    if not visit.text("node"):
+        return None
+    session, key, name = visit.session, key_named(visit.text("node")), visit.text("of") or app_name(visit)
+    owner = await get_app(session, name) if visit.text("of") else app
+    is_declared = any(ResourceKey.from_row(row) == key for row in owner.resources)
+    is_offered = {"desired": is_declared, "diff": is_declared}
+    is_offered["logs"] = key.kind in _WITH_PODS and session.may_on(owner, "get", "logs")
+    tabs = {tab: tab.title() for tab in _TABS if is_offered.get(tab, True)}
+    tab = visit.text("tab") if visit.text("tab") in tabs else "summary"
+    template, load = _TABS[tab]
+
+    async def look() -> Json:
+        now = await get_app(session, name)
+        return {"app": now, "key": key} | await load(session, now, key)
+
+    return Panel(key, owner, tabs, tab, [Region(template, look, f"{key} {tab}", is_slow=True, every=4)])
+
+
+async def events_of_app(visit: Visit) -> Json:
+    app = await current_app(visit)
+    return {"events": _newest_first(await list_events(visit.session, app))}
+
+
+async def _summary(session: Session, app: Application, key: ResourceKey) -> Json:
+    live, node = await _live(session, app, key), await _node(session, app, key)
+    actions = await list_actions(session, Target(app.name, key)) if live else []
+    return {
+        "node": node,
+        "live": live,
+        "facts": {name: value for name, value in facts_about(live).items() if value} if live else {},
+        "images": images_in(live) if live else (),
+        "conditions": maps_at(live, "status", "conditions"),
+        "actions": [one for one in actions if session.may_on(app, f"action/{key.group}/{key.kind}/{one['name']}")],
+        "may_delete": session.may_on(app, "/".join(("delete", *key))),
+        "is_app": key.group_kind == APPLICATION,
+    }
+
+
+async def _live_manifest(session: Session, app: Application, key: ResourceKey) -> Json:
+    live = await _live(session, app, key)
+    noise = {"managedFields": None} | (
+        {"annotations": {LAST_APPLIED: None}} if dig(live, "metadata", "annotations") else {}
+    )
+    return {"manifest": live and merge_patch(live, {"metadata": noise}), "absence": "It does not exist in the cluster."}
+
+
+async def _desired_manifest(session: Session, app: Application, key: ResourceKey) -> Json:
+    manifests = await desired_manifests(session, app, differences.shown_revisions(app))
+    found = next((body for body in manifests if ResourceKey.of(body) == key), None)
+    return {"manifest": found, "absence": "Git does not declare it."}
+
+
+async def _events(session: Session, app: Application, key: ResourceKey) -> Json:
+    def is_about(event: Json) -> bool:
+        return tuple(dig(event, "involvedObject", part) or "" for part in ("kind", "namespace", "name")) == key[1:]
+
+    return {"events": _newest_first(list(filter(is_about, await list_events(session, app)))), "is_of_one": True}
+
+
+async def _logs(session: Session, app: Application, key: ResourceKey) -> Json:
+    """The browser reads the lines from the API."""
+    node = await _node(session, app, key)
+    pods = [pod for pod in (node.walk() if node else ()) if pod.containers]
+    return {
+        "pods": sorted(pod.key.name for pod in pods),
+        "containers": list(dict.fromkeys(name for pod in pods for name in pod.containers)),
+    }
+
+
+async def _live(session: Session, app: Application, key: ResourceKey) -> Json | None:
+    try:
+        return await get_object(session, app, key, "")
+    except NoSuchThing:
+        return None
+
+
+async def _node(session: Session, app: Application, key: ResourceKey) -> Node | None:
+    return next((node for top in await resource_tree(session, app) for node in top.walk() if node.key == key), None)
+
+
+def _newest_first(events: list[Json]) -> list[Json]:
+    return [
+        event | {"moment": event_time(event), "message": mask_text(str(event.get("message") or ""))}
+        for event in reversed(events[-_MOST_EVENTS:])
+    ]
+
+
+_TABS: dict[str, tuple[str, Callable[[Session, Application, ResourceKey], Awaitable[Json]]]] = {
+    "summary": ("summary", _summary),
+    "live": ("manifest", _live_manifest),
+    "desired": ("manifest", _desired_manifest),
+    "diff": ("resource_diff", differences.compared),
+    "events": ("resource_events", _events),
+    "logs": ("logs", _logs),
+}

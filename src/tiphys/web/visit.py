@@ -1,0 +1,98 @@
+"""One request of a browser, and the kinds of answer to it."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from tiphys.model.errors import TiphysError
+from tiphys.model.fields import Fields
+from tiphys.model.objects import Json
+from tiphys.server.api.endpoint import Call
+from tiphys.service.accounts import tokens
+from tiphys.service.session import Session
+
+
+@dataclass(frozen=True)
+class Visit:
+    call: Call
+    path: str  # still percent-encoded
+    place: Mapping[str, str]  # the parameters in the path
+    query: Mapping[str, Sequence[str]]
+
+    @property
+    def session(self) -> Session:
+        return self.call.session
+
+    @property
+    def form(self) -> Fields:
+        return Fields(self.call.request, "form")
+
+    @property
+    def csrf_token(self) -> str:
+        return tokens.digest(f"csrf {self.call.token}", self.call.gate.store.signing_key)
+
+    def text(self, name: str) -> str:
+        return self.query.get(name, [""])[-1].strip()
+
+    def texts(self, name: str) -> tuple[str, ...]:
+        """Argo CD's links join them with commas."""
+        return tuple(part for value in self.query.get(name, ()) for part in value.split(",") if part)
+
+    def url(self, **changes: object) -> str:
+        """This page with other parameters; an empty one is left out."""
+        query = {name: value for name, value in {**self.query, **changes}.items() if value}
+        return f"{self.path}?{urlencode(query, doseq=True, safe='/')}" if query else self.path
+
+    @property
+    def without_dialog(self) -> str:
+        own = (name for name in self.query if name in ("do", "entry", "cascade") or name.startswith("revision"))
+        return self.url(**dict.fromkeys(own))
+
+
+@dataclass(frozen=True)
+class Region:
+    """A part of a page that stays up to date. Its template is `regions/NAME.html`."""
+
+    name: str
+    load: Callable[[], Awaitable[Json]]
+    about: str = ""  # from one address to the next, the browser keeps what it shows while this is the same
+    is_slow: bool = False  # the page is sent without it
+    every: float = 30  # seconds between looks when no app changes
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Its template is `pages/NAME.html`."""
+
+    name: str
+    title: str
+    values: Json = field(default_factory=dict)
+    regions: Sequence[Region] = ()
+    follows: Callable[[str], bool] = lambda _: False  # whether a change to this app is news
+
+
+class Redirect(NamedTuple):
+    location: str
+
+
+class Done(NamedTuple):
+    """The answer to a form."""
+
+    message: str = ""
+    location: str = ""
+    problems: Sequence[str] = ()
+    download: tuple[str, str] | None = None  # a file's name and text
+
+
+class WrongFields(TiphysError):
+    def __init__(self, errors: Mapping[str, str]) -> None:
+        super().__init__("; ".join(errors.values()))
+        self.errors = errors
+
+
+class Gone(TiphysError):
+    """What a page is about was deleted while it was open, or the user may no longer see it."""
+
+
+Handler = Callable[[Visit], Awaitable[Screen | Redirect | Done]]
