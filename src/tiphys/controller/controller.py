@@ -7,14 +7,17 @@ import time
 from collections.abc import AsyncIterator, Callable, Collection
 from pathlib import Path
 
+from tiphys.controller.app_sets import USER_PREFIX, AppSets
 from tiphys.controller.events import Events
 from tiphys.controller.headlines import Headlines
 from tiphys.controller.installation import Installation, is_forbidden
 from tiphys.controller.neighbours import Neighbours
+from tiphys.controller.notifications import Notifier
 from tiphys.controller.permits import Permits, resources_of
 from tiphys.controller.poller import Poller
 from tiphys.controller.reconciler import Reconciler, Surroundings
 from tiphys.controller.record import Overtaken, Record
+from tiphys.controller.replicas import Replicas
 from tiphys.controller.scheduler import Scheduler
 from tiphys.controller.world import World
 from tiphys.engine.comparison import Comparison
@@ -60,6 +63,9 @@ class Controller:
         self._headlines = Headlines(self._wake_if_known)
         self._neighbours = Neighbours(self.installation, self._remotes, self._wake_if_known, self._relist)
         self.events = Events(client)
+        self.replicas = Replicas()
+        self.app_sets = AppSets(self.installation, self.world, self.events, self.replicas)
+        self._notifier = Notifier(self.installation, self.world, self.events, self.replicas)
         self._around = Surroundings(
             self.world,
             self._cache,
@@ -101,6 +107,8 @@ class Controller:
             for service in (self._scheduler, self.installation, self._poller, self.events, self._definitions):
                 self._tasks.create_task(service.run())
             self._tasks.create_task(self.permits.run())
+            self._tasks.create_task(self.app_sets.run())
+            self._tasks.create_task(self._notifier.run())
             self._tasks.create_task(self._headlines.run())
             self._tasks.create_task(self._follow_kinds())
             await self._sweep_now_and_then()
@@ -195,7 +203,10 @@ class Controller:
     def _on_remote(self, remote: Remote) -> None:
         self._poller.reconsider()
         for name in self._remotes.users_of(remote):
-            self._tasks.create_task(self._offer(name))
+            if name.startswith(USER_PREFIX):
+                self.app_sets.on_repository(name)
+            else:
+                self._tasks.create_task(self._offer(name))
 
     async def _offer(self, name: str) -> None:
         """Wake the app at once if a new commit touches it. Otherwise it has only a new revision to show."""
@@ -211,9 +222,11 @@ class Controller:
 
     def _on_polled(self, remote: Remote) -> None:
         for name in self._remotes.users_of(remote):
-            if reconciler := self._reconcilers.get(name):
+            if name.startswith(USER_PREFIX):
+                self.app_sets.on_repository(name)
+            elif reconciler := self._reconcilers.get(name):
                 reconciler.polled = not remote.failures
-            self._scheduler.wake_when_idle(name)
+                self._scheduler.wake_when_idle(name)
 
     def _on_definition(self, old: tuple[str, str] | None, new: tuple[str, str] | None) -> None:
         if old and new:

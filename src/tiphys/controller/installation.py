@@ -13,6 +13,7 @@ from tiphys.kube.discovery import APPLICATIONS, CONFIG_MAPS, PROJECTS, SECRETS, 
 from tiphys.kube.errors import ApiError, NotFound
 from tiphys.kube.mirror import Mirror, item_name
 from tiphys.model.application import Application
+from tiphys.model.clusters import CLUSTER_SELECTOR, Cluster, Clusters
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.logins import CERTIFICATES_NAME, KNOWN_HOSTS_NAME, SECRET_SELECTOR, Logins, StoredRepository
 from tiphys.model.objects import Json, dig
@@ -38,8 +39,10 @@ class Installation:
         self._client, self._namespace = client, namespace
         self._reported = self._is_refused = False
 
-        self._on_settings = on_settings
         self._logins: Logins | None = None
+        self._clusters: Clusters | None = None
+        self.app_watchers: list[Callable[[Application | None, Application | None], None]] = [on_app]
+        self.settings_watchers: list[Callable[[], None]] = [on_settings]  # also for projects, logins and clusters
 
         def mirror(
             served: Served, convert: Callable[[Json], Any], on_change: Callable[..., None], **query: str
@@ -51,7 +54,7 @@ class Installation:
         ) -> Mirror[Any]:
             return mirror(served, convert, on_change, fieldSelector=f"metadata.name={name}")
 
-        self.apps: Mirror[Application] = mirror(APPLICATIONS, application_from, on_app)
+        self.apps: Mirror[Application] = mirror(APPLICATIONS, application_from, self._on_app)
         self._projects: Mirror[Json] = mirror(PROJECTS, _project, self._changed)
         self._settings: Mirror[Settings] = named(
             CONFIG_MAPS, SETTINGS_NAME, lambda body: Settings.parse(_data(body)), self._changed
@@ -60,12 +63,20 @@ class Installation:
         self._repositories: Mirror[StoredRepository] = mirror(
             SECRETS, StoredRepository.parse, self._changed, labelSelector=SECRET_SELECTOR
         )
+        self._cluster_secrets: Mirror[Cluster] = mirror(
+            SECRETS, Cluster.parse, self._changed, labelSelector=CLUSTER_SELECTOR
+        )
         self._known_hosts: Mirror[Json] = named(CONFIG_MAPS, KNOWN_HOSTS_NAME, _data, self._changed)
         self._certificates: Mirror[Json] = named(CONFIG_MAPS, CERTIFICATES_NAME, _data, self._changed)
         self._policy: Mirror[Json] = named(CONFIG_MAPS, RBAC_NAME, _data, lambda *_: None)
         self._revocations: Mirror[Json] = named(CONFIG_MAPS, REVOCATIONS_NAME, _data, lambda *_: None)
         self._for_accounts: tuple[Mirror[Any], ...] = (self._secret, self._policy, self._revocations)
-        self._for_logins: tuple[Mirror[Any], ...] = (self._repositories, self._known_hosts, self._certificates)
+        self._for_logins: tuple[Mirror[Any], ...] = (
+            self._repositories,
+            self._cluster_secrets,
+            self._known_hosts,
+            self._certificates,
+        )
         self._essential: dict[str, Mirror[Any]] = {
             "Applications": self.apps,
             "AppProjects": self._projects,
@@ -132,6 +143,19 @@ class Installation:
             self._logins = Logins.of(stored, hosts, certificates)
         return self._logins
 
+    @property
+    def clusters(self) -> Clusters:
+        if not self._clusters:
+            stored = filter(None, self._cluster_secrets.items.values())
+            self._clusters = Clusters(stored, has_own=self.settings.has_own_cluster)
+        return self._clusters
+
+    @property
+    def clusters_problem(self) -> str:
+        """Why `clusters` may lack some, or an empty text."""
+        mirror = self._cluster_secrets
+        return "" if mirror.is_current else f"cannot read the cluster Secrets: {mirror.error or 'still listing'}"
+
     def app(self, name: str) -> Application | None:
         return self.apps.items.get(item_name(self._namespace, name))
 
@@ -177,8 +201,16 @@ class Installation:
         return found
 
     def _changed(self, *_: object) -> None:
-        self._logins = None
+        self._logins = self._clusters = None
         self._on_settings()
+
+    def _on_settings(self) -> None:
+        for watcher in self.settings_watchers:
+            watcher()
+
+    def _on_app(self, old: Application | None, new: Application | None) -> None:
+        for watcher in self.app_watchers:
+            watcher(old, new)
 
     def _report(self) -> None:
         errors = [mirror.error for mirror in self._essential.values() if mirror.error]
@@ -199,7 +231,8 @@ def is_forbidden(error: Exception) -> bool:
 
 def _project(body: Json) -> Json:
     tokens = dig(body, "status", "jwtTokensByRole")
-    return {"spec": body.get("spec")} | ({"status": {"jwtTokensByRole": tokens}} if tokens else {})
+    kept = {"metadata": {part: body["metadata"].get(part) or {} for part in ("labels", "annotations")}}
+    return kept | {"spec": body.get("spec")} | ({"status": {"jwtTokensByRole": tokens}} if tokens else {})
 
 
 def _data(config_map: Json) -> Json:

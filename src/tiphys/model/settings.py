@@ -102,6 +102,10 @@ class Settings:
             data=data,
         )
 
+    @property
+    def has_own_cluster(self) -> bool:
+        return self.data.get("cluster.inClusterEnabled", "").strip() != "false"
+
     def excludes(self, kind: GroupKind) -> bool:
         if any(rule.covers(kind) for rule in self.exclusions):
             return True

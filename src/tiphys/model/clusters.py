@@ -1,0 +1,105 @@
+"""The clusters that apps can deploy to: our own, and those in cluster Secrets."""
+
+import base64
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER
+from tiphys.model.errors import InvalidSpec
+from tiphys.model.logins import SECRET_TYPE
+from tiphys.model.masking import mask_text
+from tiphys.model.objects import LAST_APPLIED, Json
+
+CLUSTER_SELECTOR = f"{SECRET_TYPE}=cluster"
+# Tools keep a copy of the whole Secret in these.
+COPIES_OF_SECRET = (LAST_APPLIED, "kapp.k14s.io/original")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    server: str
+    name: str
+    secret: str = ""  # the name of the Secret that it is from; our own cluster needs none
+    project: str = ""  # the only one that may use it
+    namespaces: tuple[str, ...] = ()  # if any, apps are confined to these
+    cluster_resources: bool = False  # whether a confined app may still have objects with no namespace
+    config: str = field(default="", repr=False)  # JSON, with the credentials
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, secret: Json) -> "Cluster":
+        def text(key: str) -> str:
+            return base64.b64decode((secret.get("data") or {}).get(key) or "").decode(errors="replace").strip()
+
+        metadata = secret["metadata"]
+        annotations = metadata.get("annotations") or {}
+        return cls(
+            server=text("server").rstrip("/"),
+            name=text("name"),
+            secret=metadata["name"],
+            project=text("project"),
+            namespaces=tuple(sorted({name.strip() for name in text("namespaces").split(",")} - {""})),
+            cluster_resources=text("clusterResources") == "true",
+            config=text("config"),
+            labels=metadata.get("labels") or {},
+            annotations={key: value for key, value in annotations.items() if key not in COPIES_OF_SECRET},
+        )
+
+    @property
+    def is_own(self) -> bool:
+        return self.server == IN_CLUSTER_SERVER
+
+    def __str__(self) -> str:
+        return f"the cluster {mask_text(self.name or self.server)}"
+
+    def objection_to(self, namespace: str) -> str:
+        """To an object in this namespace, or with none, at the cluster scope."""
+        if not self.namespaces or namespace in self.namespaces or (not namespace and self.cluster_resources):
+            return ""
+        if not namespace:
+            return f"is not permitted in {self}, whose Secret lists namespaces and lacks clusterResources: true"
+        return f"is not permitted in {self}, whose Secret lists only the namespaces {', '.join(self.namespaces)}"
+
+
+OWN_CLUSTER = Cluster(IN_CLUSTER_SERVER, IN_CLUSTER_NAME)
+
+
+class Clusters:
+    def __init__(self, stored: Iterable[Cluster] = (), *, has_own: bool = True) -> None:
+        """Of two Secrets for one server, the first by name counts."""
+        self.by_server: dict[str, Cluster] = {}
+        for cluster in sorted(stored, key=lambda one: one.secret):
+            if cluster.server and (has_own or not cluster.is_own):
+                self.by_server.setdefault(cluster.server, cluster)
+        if has_own:
+            self.by_server.setdefault(IN_CLUSTER_SERVER, OWN_CLUSTER)
+        self._by_name: dict[str, list[Cluster]] = {}
+        for cluster in self.by_server.values():
+            self._by_name.setdefault(cluster.name, []).append(cluster)
+
+    def all(self) -> list[Cluster]:
+        return list(self.by_server.values())
+
+    def find(self, destination: Json) -> Cluster | None:
+        try:
+            return self.require(destination)
+        except InvalidSpec:
+            return None
+
+    def require(self, destination: Json) -> Cluster:
+        server, name = (str(destination.get(key) or "") for key in ("server", "name"))
+        if bool(server) == bool(name):
+            raise InvalidSpec(f"spec.destination needs either a server or a name; this cluster is {IN_CLUSTER_SERVER}")
+        if len(named := self._by_name.get(name, []) if name else []) > 1:
+            raise InvalidSpec(f"{len(named)} clusters are named {name}; give spec.destination.server instead")
+        if not named and name == IN_CLUSTER_NAME:
+            server = IN_CLUSTER_SERVER
+        if found := named[0] if named else self.by_server.get(server.rstrip("/")):
+            return found
+        if server.rstrip("/") == IN_CLUSTER_SERVER:
+            raise InvalidSpec(f"the destination {server} is switched off by cluster.inClusterEnabled in argocd-cm")
+        raise InvalidSpec(
+            f"the destination {mask_text(server or name)} is not a registered cluster; add a Secret"
+            f" with the label {CLUSTER_SELECTOR} for it"
+        )
