@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support.api import Api
+from support.browser import Browser, running_browser
 from support.case import Case
 from support.cluster import running_cluster
 from support.git import GitServer
@@ -98,3 +99,21 @@ def launch(tmp_path):
     yield start
     for running in started:
         running.kill()
+
+
+@pytest.fixture(scope="session")
+def firefox(tmp_path_factory):
+    """The driver, and the folder for its downloads."""
+    home = tmp_path_factory.mktemp("firefox")
+    with running_browser(home) as driver:
+        yield driver, home
+
+
+@pytest.fixture
+def browser(firefox, api):
+    """Logged in as the admin of the shared controller."""
+    opened = Browser(*firefox, api.server.port)
+    opened.use(api.token, "/healthz")
+    yield opened
+    opened.driver.set_window_size(1400, 1000)
+    opened.driver.get("about:blank")  # or its stream would keep the server busy

@@ -5,6 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+from support.browser import Browser
 from support.git import git
 from support.manifests import deployment
 from support.product import TIPHYS, environment, run_tiphys
@@ -13,7 +14,7 @@ from tiphys.sandbox.breakages import BREAKAGES
 from tiphys.sandbox.first_apps import example_apps
 
 
-def test_the_example_deploys_follows_commits_and_is_cleaned_up_on_ctrl_c(tmp_path):
+def test_the_example_deploys_follows_commits_and_is_cleaned_up_on_ctrl_c(tmp_path, firefox):
     output = tmp_path / "output"
     with output.open("w") as file:
         sandbox = subprocess.Popen([TIPHYS, "sandbox"], env=environment(tmp_path), stdout=file, stderr=file)
@@ -30,6 +31,13 @@ def test_the_example_deploys_follows_commits_and_is_cleaned_up_on_ctrl_c(tmp_pat
             )
 
         assert len(re.findall(r"Synced +Healthy", kubectl("get", "app"))) == 8
+        port, password = re.search(r"Open http://127.0.0.1:(\d+) .* password (\w+)", output.read_text()).groups()
+        browser = Browser(*firefox, port)
+        browser.log_in("admin", password)
+        browser.shows("checkout", "ImagePull", within=".apps li:first-child")
+        browser.shows("root-dev", "staging-web")
+        browser.open("/healthz")
+
         manifest = Path(example, "web/deployment.yaml")
         manifest.write_text(manifest.read_text().replace("replicas: 2", "replicas: 3"))
         git(example, "commit", "-qam", "Scale up")

@@ -50,7 +50,6 @@ def running_browser(home):
     }
     for name, value in preferences.items():
         options.set_preference(name, value)
-    options.ignore_local_proxy_environment_variables()
     env |= {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(home)}
     running = webdriver.Firefox(options, webdriver.FirefoxService(driver, env=env, log_output=str(home / "driver.log")))
     try:
@@ -70,7 +69,7 @@ class Browser:
         self.driver.get(self.origin + path)
 
     def log_in(self, name, password, path="/applications"):
-        self.open("/login")
+        self.open("/healthz")
         self.driver.delete_all_cookies()
         self.open(path)
         self.fill(username=name, password=password)
@@ -94,7 +93,7 @@ class Browser:
         script = (
             "return [...document.querySelectorAll(arguments[0])].filter(e => e.checkVisibility()).map(e => e.innerText)"
         )
-        return self.run(script, within)
+        return self.run(script, within) or []  # None while the page is being replaced
 
     def text(self, within="body"):
         return " ".join(" ".join(self.texts(within)).split())

@@ -31,7 +31,7 @@ class Repo:
         self.git("update-index", "--add", "--cacheinfo", f"160000,{commit},{path}")
         return self.commit({})
 
-    def commit(self, files):
+    def commit(self, files, message="change"):
         """Text and bytes as given, a path as a link, manifests as JSON documents; None removes. Gives the commit."""
         for name, content in files.items():
             path = self.folder / name
@@ -45,7 +45,7 @@ class Repo:
                 documents = content if isinstance(content, list) else [content]
                 path.write_text("".join(f"---\n{json.dumps(document, indent=1)}\n" for document in documents))
         self.git("add", "-A")
-        self.git("commit", "-q", "--allow-empty", "-m", "change")
+        self.git("commit", "-q", "--allow-empty", "-m", message)
         return self.git("rev-parse", "HEAD")
 
 

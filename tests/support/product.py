@@ -37,10 +37,10 @@ def run_tiphys(home, *arguments, stdin="", **env):
 class Server:
     """`tiphys serve`."""
 
-    def __init__(self, home, kubeconfig, namespace, plaintext=True):
+    def __init__(self, home, kubeconfig, namespace, plaintext=True, port=0):
         home.mkdir(exist_ok=True)
         self.home, self._log = home, home / "serve.log"
-        flags = ["--kubeconfig", kubeconfig, "--namespace", namespace, "--listen", "127.0.0.1:0"]
+        flags = ["--kubeconfig", kubeconfig, "--namespace", namespace, "--listen", f"127.0.0.1:{port}"]
         with self._log.open("w") as log:
             command = [TIPHYS, "serve", *flags, *(["--plaintext"] if plaintext else [])]
             self.process = subprocess.Popen(

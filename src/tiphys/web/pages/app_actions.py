@@ -24,6 +24,7 @@ from tiphys.web.views.current import app_name
 from tiphys.web.visit import Done, Handler, Visit, WrongFields
 
 _Action = Callable[[Visit, Application], Awaitable[Done]]
+_PROGRESS = "?view=sync#views"
 
 
 async def _refresh(visit: Visit, app: Application) -> Done:
@@ -44,7 +45,7 @@ async def _sync(visit: Visit, app: Application) -> Done:
     resources = [without_empty(key_named(name)._asdict()) for name in chosen] if set(chosen) != set(offered) else []
     options = {"prune": form.flag("prune"), "dryRun": form.flag("dryRun"), "resources": resources}
     await operating.sync(session, app, revisions, without_empty(options), {})
-    return Done(location=f"{app_url(app)}?view=sync#views")
+    return Done(location=_PROGRESS)
 
 
 async def _terminate(visit: Visit, app: Application) -> Done:
@@ -60,7 +61,7 @@ async def _roll_back(visit: Visit, app: Application) -> Done:
         off = Fields({"automated": False}, "form")
         await editing.revise_spec(session, app, lambda shown: spec_form.revised(shown.section("spec"), off))
     await operating.rollback(session, app, entry_id, prune=visit.form.flag("prune"), dry_run=False)
-    return Done(location=f"{app_url(app)}?view=sync#views")
+    return Done(location=_PROGRESS)
 
 
 async def _pause(visit: Visit, app: Application) -> Done:

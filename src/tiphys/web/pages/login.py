@@ -4,10 +4,12 @@ from tiphys.model.errors import TiphysError
 from tiphys.server.api.cookies import set_session
 from tiphys.service.accounts.browser import own_page
 from tiphys.service.accounts.local import LOGIN, account_names
-from tiphys.web.visit import Done, Handler, Screen, Visit, WrongFields
+from tiphys.web.visit import Done, Handler, Redirect, Screen, Visit, WrongFields
 
 
-async def _page(visit: Visit) -> Screen:
+async def _page(visit: Visit) -> Screen | Redirect:
+    if visit.session.caller and visit.call.token:
+        return Redirect(_way_back(visit))
     gate = visit.call.gate
     accounts = filter(None, map(gate.store.account, account_names(gate.store.settings)))
     values = {

@@ -77,7 +77,8 @@ def _shown(plan: AppPlan) -> Json:
 
 async def _delete(visit: Visit) -> Json:
     app, cascades = await current_app(visit), visit.text("cascade") != "false"
-    fates = list((await preview_deletion(visit.session, app, cascades)).fate.walk())[1:]
+    _, *below = (await preview_deletion(visit.session, app, cascades)).fate.walk()
+    fates = list({(fate.key, fate.outcome): fate for fate in below}.values())  # child apps may share a namespace
     return {"app": app, "cascades": cascades, "fates": fates, "parent": await parent_of(visit.session, app)}
 
 

@@ -35,7 +35,7 @@ def _stages(app: Application) -> list[tuple[str, int, list[Step]]]:
     for result in results:
         phase = "Prune" if result.status in (PRUNED, NOT_PRUNED) else result.phase or "Sync"
         wave = last_wave[phase] = 0 if phase == "Prune" else waves.get(result.key, last_wave.get(phase, 0))
-        stages.setdefault((phase, wave), []).append(Step(result.key, _state(result), result.message, result.is_hook))
+        stages.setdefault((phase, wave), []).append(Step(result.key, _state(result, app), result.message, result.is_hook))
     for key in _still_to_come(app, {result.key for result in results}):
         stages.setdefault(("Sync", waves[key]), []).append(Step(key, "Waiting"))
     order = (*_PHASES[:2], "Prune", *_PHASES[2:])
@@ -55,9 +55,11 @@ def _still_to_come(app: Application, done: set[ResourceKey]) -> list[ResourceKey
     ]
 
 
-def _state(result: Result) -> str:
+def _state(result: Result, app: Application) -> str:
     if result.has_failed:
         return "Failed"
     if result.status in (PRUNED, NOT_PRUNED):
         return "Pruned" if result.status == PRUNED else "Kept"
+    if result.state == RUNNING and not app.is_syncing:  # a sync does not wait for the health of its last wave
+        return "Stopped" if result.is_hook else "Applied"
     return result.state or "Succeeded"

@@ -1,0 +1,153 @@
+"""Why an app is unwell, the buttons that mend it, and its resources."""
+
+import subprocess
+
+from selenium.webdriver import Keys
+
+from support.manifests import automated, claim, config, deployment, secret
+from support.waiting import eventually, stays
+
+
+def test_a_failing_pod_is_explained_and_its_panel_has_manifests_events_and_logs(browser, case):
+    case.commit(deployment("web", tag="fail"))
+    case.create().sync()
+    browser.open(f"/applications/{case.name}")
+    browser.shows("CrashLoop", "exit code 1", "app/all.yaml", within=".why")
+    browser.shows("kubectl", "logs", within=".why .snippet")
+    browser.click("Copy", ".why")
+    browser.shows("Copied", within="#toasts")
+    eventually(lambda: browser.texts("#graph .kind") == ["Application", "Deployment", "ReplicaSet", "Pod"], "a graph")
+
+    browser.press("#graph li li li li .box")
+    browser.shows("Degraded", "CrashLoopBackOff", within="#panel")
+    for tab, text in (("Live", "restartPolicy: Always"), ("Events", "Scheduled"), ("Logs", "main did not really run")):
+        browser.click(tab, "#panel")
+        browser.shows(text, within="#panel")
+    browser.click("Previous container")
+    eventually(lambda: browser.run("return performance.getEntries().some(e => e.name.includes('previous=true'))"), "it")
+    browser.keys(Keys.ESCAPE)
+    eventually(lambda: not browser.texts("#panel"), "the panel closes")
+    assert "Pod" in browser.run("return document.activeElement.title")
+
+
+def test_a_reverted_hotfix_is_shown_and_can_be_kept_by_a_pause_and_a_patch(browser, case):
+    app = case.deploy(deployment("web", 2), syncPolicy=automated(selfHeal=True))
+    browser.open(f"/applications/{case.name}?view=timeline")
+    browser.shows("Nothing is wrong")
+    case.edit("Deployment", "web", {"spec": {"replicas": 6}})
+    browser.shows("DriftReverted", "from 6 back to 2", within=".why")
+    browser.shows("Self-heal undid an edit", "by kubectl-edit", within=".timeline")
+
+    browser.click("Pause…", ".why")
+    browser.fill({"for": "soon", "reason": "the sale"})
+    browser.click("Pause", "#pause-form")
+    browser.shows("not a duration", within="#error-for")
+    browser.fill({"for": "1h" + Keys.ENTER})
+    browser.shows("Automation is paused by admin: the sale", within="#notices")
+    browser.shows("Paused by admin", within=".timeline")
+    case.edit("Deployment", "web", {"spec": {"replicas": 6}})
+    browser.shows("ManualDrift", within=".why")
+    stays(lambda: case.live("Deployment", "web", "spec.replicas") == 6, "the hotfix stays")
+
+    browser.click("Download the adopt patch")
+    patch = browser.downloads / f"adopt-{case.name}.patch"
+    eventually(lambda: patch.exists() and patch.stat().st_size, "the patch is saved")
+    subprocess.run(["git", "apply", patch], cwd=case.repo.folder, check=True)
+    revision = case.repo.commit({})
+    browser.click("Refresh")
+    app.reaches(revision=revision)
+    browser.click("Resume now")
+    browser.confirm()
+    browser.loses("paused", "#notices")
+
+
+def test_a_field_can_be_ignored(browser, case):
+    app = case.deploy(deployment("web", 2))
+    case.edit("Deployment", "web", {"spec": {"replicas": 6}})
+    browser.open(f"/applications/{case.name}")
+    browser.click("Ignore this field", "main")
+    browser.confirm()
+    browser.shows("Synced", "Nothing is wrong")
+    rule = {"group": "apps", "kind": "Deployment", "name": "web", "jsonPointers": ["/spec/replicas"]}
+    assert app.read("spec.ignoreDifferences") == [rule]
+
+
+def test_a_held_prune_is_marked_and_can_be_approved(browser, case):
+    app = case.deploy(config("settings"), claim("data"), syncPolicy=automated(prune=True))
+    case.commit(config("settings"))
+    app.refresh()
+    browser.open(f"/applications/{case.name}")
+    browser.shows("A deletion is held", "PruneHeld")
+    browser.shows("data", "Prune", within=".doomed")
+    browser.click("Review and approve…")
+    browser.shows(f"PersistentVolumeClaim {case.namespace}/data", within="dialog")
+    browser.click("Approve 1 deletion")
+    case.has("PersistentVolumeClaim")
+    browser.loses("A deletion is held")
+
+
+def test_a_resource_can_be_scaled_and_deleted_and_a_secret_stays_masked(browser, case):
+    app = case.deploy(deployment("web"), secret("login", password="first-secret-value"))
+    case.commit(deployment("web"), secret("login", password="second-secret-value"))
+    app.refresh()
+    for tab in ("live", "desired", "diff"):
+        browser.open(f"/applications/{case.name}?node=/Secret/{case.namespace}/login/0&tab={tab}")
+        browser.shows("password", within="#panel")
+        assert not any(text in browser.driver.page_source for text in ("secret-value", "Zmlyc3Qt", "c2Vjb25k"))
+
+    browser.open(f"/applications/{case.name}?node=apps/Deployment/{case.namespace}/web")
+    browser.fill({"parameter.replicas": "3" + Keys.ENTER})
+    browser.confirm()
+    browser.shows("3 of 3 ready", within="#panel")
+    browser.click("Delete", "#panel")
+    browser.confirm()
+    browser.shows("does not exist in the cluster", within="#panel")
+
+
+def test_the_graph_goes_into_child_apps_groups_crowds_and_keeps_folds_and_scrolling(browser, case):
+    crowd = [config(f"c{number}") for number in range(40)]
+    child = case.application("-child", path="child", syncPolicy=automated())
+    case.repo.commit({"app/child.yaml": child, "child/all.yaml": [*crowd, deployment("web", tag="hang")]})
+    case.create().sync()
+    browser.open(f"/applications/{case.name}")
+    browser.shows(f"{case.name}-child", "ReplicaSet", "40", within="#graph")
+    assert "c17" not in browser.text("#graph")
+    browser.press("[id^=group-] .fold")
+    browser.shows("c17", within="#graph")
+    browser.run("scrollTo(0, document.getElementById('graph').offsetTop + 600)")
+    top = "return Math.round(document.querySelector('[title$=c17]').getBoundingClientRect().top)"
+    before = browser.run(top)
+
+    case.release("web")
+    browser.loses("Progressing", "#graph")
+    browser.shows("Nothing is wrong")
+    assert abs(browser.run(top) - before) < 5
+
+    browser.fill(q="c17")
+    eventually(lambda: browser.texts("#graph b") == [case.name, f"{case.name}-child", "c17"], "only the way to c17")
+    browser.click("List", "#views")
+    browser.click("c17", "#resources")
+    browser.shows(f"of {case.name}-child", "Synced", within="#panel")
+
+
+def test_details_are_edited_while_the_app_changes_and_nobody_s_edit_is_lost(browser, case):
+    app = case.deploy(config("settings"))
+    browser.open(f"/applications/{case.name}?view=details")
+    browser.fill(ignoreDifferences="- kind: ConfigMap\n  jsonPointers: [data]\n")
+    browser.click("Automated", "#spec-form")
+    browser.click("Self-heal", "#spec-form")
+    browser.click("The whole spec as YAML")
+    browser.fill(yaml="project: default\n")
+
+    app.patch({"spec": {"source": {"targetRevision": "HEAD"}}})
+    eventually(lambda: browser.value("source.targetRevision") == "HEAD", "the other edit shows")
+    browser.click("Save the YAML")
+    browser.shows("someone else has changed the spec", within="#error-yaml")
+    browser.click("Save", "#spec-form")
+    browser.shows("must start with /", within="#error-ignoreDifferences")
+    browser.fill(ignoreDifferences="- kind: ConfigMap\n  jsonPointers: [/data]\n")
+    browser.click("Save", "#spec-form")
+    browser.shows("self-heal on", within="#policy")
+    spec = app.read("spec")
+    assert spec["source"]["targetRevision"] == "HEAD" and spec["syncPolicy"] == {"automated": {"selfHeal": True}}
+    assert spec["ignoreDifferences"] == [{"kind": "ConfigMap", "jsonPointers": ["/data"]}]
