@@ -6,22 +6,18 @@ import json
 import socket
 import ssl
 import subprocess
-import threading
 from http.cookies import SimpleCookie
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-import oidc_provider_mock
 import pytest
 from authlib.oauth2.rfc6749 import AuthorizationCodeGrant
-from werkzeug.serving import make_server
 
 from support.api import Api, argocd_program
 from support.manifests import resource
 from support.product import Server
+from support.sign_on import Provider, use
 from support.waiting import eventually
-
-USERS = [oidc_provider_mock.User(sub="ann-id", claims={"email": "ann@example.test", "groups": ["ops"]})]
 
 
 class Reply(NamedTuple):
@@ -67,23 +63,6 @@ class Browser:
         return self.cookies["argocd.token"].value
 
 
-class Provider:
-    def __init__(self, tls=None):
-        self.rotate()
-        context = tls and tuple(map(str, tls))
-        self.server = make_server("127.0.0.1", 0, lambda *call: self.app(*call), threaded=True, ssl_context=context)
-        self.issuer = f"{'https' if tls else 'http'}://127.0.0.1:{self.server.server_port}"
-        threading.Thread(target=self.server.serve_forever, args=[0.05], daemon=True).start()
-
-    def rotate(self):
-        """A new instance has a new key."""
-        self.app = oidc_provider_mock.app(user_claims=USERS)
-
-    def close(self):
-        self.server.shutdown()
-        self.server.server_close()
-
-
 @pytest.fixture(scope="module")
 def api(cluster, tmp_path_factory):
     cluster.install("sign-on")
@@ -100,13 +79,6 @@ def provider(api):
     with contextlib.closing(Provider()) as running:
         use(api, running)
         yield running
-
-
-def use(api, provider, **more):
-    config = {"issuer": provider.issuer, "clientID": "web", "clientSecret": "hush-hush", "cliClientID": "cli"} | more
-    config["name"] = name = str(hash(str(config)))
-    api.configure({"oidc.config": json.dumps(config)})
-    eventually(lambda: name in str(api.rest("GET", "settings", token=None)), lambda: api.server.log)
 
 
 def reads(api, token):

@@ -1,14 +1,21 @@
 """Sessions and accounts."""
 
+from collections.abc import Awaitable, Callable
+from urllib.parse import quote, unquote, urlencode
+
 from tiphys.model.errors import TiphysError
 from tiphys.model.objects import Json
 from tiphys.server.api.cookies import clear_session, is_https, parse_cookies, set_cookie, set_session
 from tiphys.server.api.endpoint import Call, Endpoint, Page
+from tiphys.server.failures import failure_of
 from tiphys.service.accounts import actions, browser
 from tiphys.service.accounts.local import Account
 from tiphys.service.errors import PermissionDenied, Unauthenticated
 
 _TRIP_COOKIE = "argocd.oauthstate"
+# Not in the address, where a link could put any words on the login page.
+_REFUSAL_COOKIE = "tiphys.refusal"
+_REFUSAL_SECONDS, _REFUSAL_BYTES = 60, 1000
 
 
 async def create_session(call: Call) -> Json:
@@ -53,6 +60,30 @@ async def finish_sign_on(call: Call) -> Page:
     set_cookie(call, _TRIP_COOKIE, "", 0)
     set_session(call, token)
     return _redirect(call, location)
+
+
+def take_refusal(call: Call) -> str:
+    """Why this browser's single sign-on has just failed. It is told once."""
+    if refusal := parse_cookies(call.headers.get("cookie", "")).get(_REFUSAL_COOKIE, ""):
+        set_cookie(call, _REFUSAL_COOKIE, "", 0)
+    return unquote(refusal)
+
+
+def _or_login_page(step: Callable[[Call], Awaitable[Page]]) -> Callable[[Call], Awaitable[Page]]:
+    """A browser reads a failure on the login page; other clients get it as JSON."""
+
+    async def handle(call: Call) -> Page:
+        try:
+            return await step(call)
+        except TiphysError as error:
+            if "text/html" not in call.headers.get("accept", ""):
+                raise
+            refusal = failure_of(error).message.encode(errors="replace")[:_REFUSAL_BYTES]
+            set_cookie(call, _REFUSAL_COOKIE, quote(refusal), _REFUSAL_SECONDS)
+            back = _text(call, "return_url")
+            return _redirect(call, f"/login?{urlencode({'return_url': back})}" if back else "/login")
+
+    return handle
 
 
 async def get_user_info(call: Call) -> Json:
@@ -131,8 +162,10 @@ ENDPOINTS: tuple[Endpoint, ...] = (
     ),
     Endpoint("", ("POST /auth/logout",), log_out, is_public=True, summary="Log the argocd client out"),
     Endpoint("", ("GET /auth/logout",), log_browser_out, is_public=True, summary="Log a browser out"),
-    Endpoint("", ("GET /auth/login",), begin_sign_on, is_public=True, summary="Begin single sign-on"),
-    Endpoint("", ("GET /auth/callback",), finish_sign_on, is_public=True, summary="Finish single sign-on"),
+    Endpoint("", ("GET /auth/login",), _or_login_page(begin_sign_on), is_public=True, summary="Begin single sign-on"),
+    Endpoint(
+        "", ("GET /auth/callback",), _or_login_page(finish_sign_on), is_public=True, summary="Finish single sign-on"
+    ),
     Endpoint(
         f"{_ACCOUNT}/CanI",
         ("GET /api/v1/account/can-i/{resource}/{action}/{subresource=**}",),

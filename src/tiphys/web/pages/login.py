@@ -1,6 +1,7 @@
 """Logging in."""
 
 from tiphys.model.errors import TiphysError
+from tiphys.server.api.accounts import take_refusal
 from tiphys.server.api.cookies import set_session
 from tiphys.service.accounts.browser import own_page
 from tiphys.service.accounts.local import LOGIN, account_names
@@ -8,12 +9,14 @@ from tiphys.web.visit import Done, Handler, Redirect, Screen, Visit, WrongFields
 
 
 async def _page(visit: Visit) -> Screen | Redirect:
+    refusal = take_refusal(visit.call)
     if visit.session.caller and visit.call.token:
         return Redirect(_way_back(visit))
     gate = visit.call.gate
     accounts = filter(None, map(gate.store.account, account_names(gate.store.settings)))
     values = {
         "back": _way_back(visit),
+        "refusal": refusal,
         "provider": gate.sso_settings(),
         "takes_passwords": any(account.is_enabled and LOGIN in account.capabilities for account in accounts),
     }
