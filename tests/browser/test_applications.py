@@ -177,6 +177,28 @@ def test_a_deletion_without_cascade_leaves_the_resources(browser, case):
     assert case.names("ConfigMap") == {"settings"}
 
 
+def test_nothing_is_done_while_the_preview_is_of_another_choice(browser, case):
+    app = case.deploy(config("settings"), finalizers=[CASCADE])
+    first = app.read("status.sync.revision")
+    case.commit(config("settings", "2"))
+    browser.open(f"/applications/{case.name}?do=sync")
+    browser.shows("1 to update", within="dialog")
+    browser.fill(revision0=f"{first} ")  # with no click on Plan again
+    browser.click("Sync", "#sync-form")
+    browser.shows("Nothing was done", "No change", within="dialog")
+    assert len(app.read("status.history")) == 1 and not app.read("operation")
+    browser.click("Sync", "#sync-form")
+    eventually(lambda: len(app.read("status.history")) == 2, "it is synced")
+    assert case.live("ConfigMap", "settings", "data.key") == "1"
+
+    browser.open(f"/applications/{case.name}?do=delete")
+    browser.fill(name=case.name)
+    choose, submit = "document.querySelector('[value=false]').click()", "document.forms['delete-form'].requestSubmit()"
+    browser.run(f"{choose}; {submit}")  # faster than the server can answer
+    browser.shows("Nothing was done", "Delete only the application", within="dialog")
+    assert not app.read("metadata.deletionTimestamp")
+
+
 def test_the_page_of_an_app_that_is_deleted_says_so(browser, case):
     app = case.deploy(config("settings"))
     browser.open(f"/applications/{case.name}")

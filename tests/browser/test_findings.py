@@ -1,5 +1,6 @@
 """Why an app is unwell, the buttons that mend it, and its resources."""
 
+import json
 import subprocess
 
 from selenium.webdriver import Keys
@@ -28,6 +29,37 @@ def test_a_failing_pod_is_explained_and_its_panel_has_manifests_events_and_logs(
     browser.keys(Keys.ESCAPE)
     eventually(lambda: not browser.texts("#panel"), "the panel closes")
     assert "Pod" in browser.run("return document.activeElement.title")
+
+
+def test_a_log_that_has_ended_is_read_again_without_losing_the_reader_s_place(browser, case):
+    case.deploy(deployment("web"))
+    browser.open(f"/applications/{case.name}?node=apps/Deployment/{case.namespace}/web&tab=logs")
+    browser.shows("did not really run", within="#log")
+
+    def answer_with(count):  # the simulated node has only one line
+        lines = (json.dumps({"result": {"content": f"line {number}"}}) for number in range(count))
+        browser.run("window.fetch = async () => new Response(arguments[0])", "\n".join(lines))
+        browser.shows(f"line {count - 1}", within="#log")
+
+    answer_with(200)
+    assert browser.run("return log.scrollTop") > 1000
+    browser.run("log.scrollTop = 300")
+    answer_with(201)
+    assert browser.run("return [log.scrollTop, log.childElementCount]") == [300, 201]
+
+
+def test_a_finding_that_appears_above_does_not_move_what_is_being_read(browser, case):
+    case.deploy(*(config(f"c{number}") for number in range(30)))
+    for view, value, change in (("sync", "2", "ManualDrift"), ("details", "1", "Nothing is wrong")):
+        browser.driver.set_window_size(1400, 600)
+        browser.open(f"/applications/{case.name}?view={view}")
+        browser.loses("Loading")
+        browser.run("views.scrollIntoView(); scrollBy(0, 200)")
+        top = "return views.getBoundingClientRect().top"
+        before = browser.run(top)
+        case.edit("ConfigMap", "c0", {"data": {"key": value}})
+        browser.shows(change, within="#why")
+        assert abs(browser.run(top) - before) < 5
 
 
 def test_a_reverted_hotfix_is_shown_and_can_be_kept_by_a_pause_and_a_patch(browser, case):
@@ -128,6 +160,17 @@ def test_the_graph_goes_into_child_apps_groups_crowds_and_keeps_folds_and_scroll
     browser.click("List", "#views")
     browser.click("c17", "#resources")
     browser.shows(f"of {case.name}-child", "Synced", within="#panel")
+
+
+def test_a_crowd_that_waits_for_a_sync_is_grouped_but_what_would_be_pruned_is_not(browser, case):
+    app = case.deploy(*(config(f"c{number}") for number in range(30)))
+    case.commit(*(config(f"c{number}", "2" if number < 10 else "1") for number in range(21)))
+    app.refresh()
+    browser.open(f"/applications/{case.name}")
+    pruned = [f"c{number}" for number in range(21, 30)]
+    wanted = [case.name, *pruned, "10 × ConfigMap", "11 × ConfigMap"]  # noqa: RUF001
+    eventually(lambda: browser.texts("#graph b") == wanted, lambda: browser.text("#graph"))
+    assert [text.strip() for text in browser.texts(".stack .states")] == ["OutOfSync", "Synced"]
 
 
 def test_details_are_edited_while_the_app_changes_and_nobody_s_edit_is_lost(browser, case):

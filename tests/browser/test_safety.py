@@ -126,11 +126,11 @@ def test_a_lost_connection_and_an_ended_session_are_announced_and_input_survives
 
 def test_no_page_is_wider_than_a_phone_and_the_theme_is_kept(browser, case):
     case.deploy(deployment("a-deployment-with-a-name-that-goes-on-for-longer-than-a-screen"))
-    browser.driver.set_window_size(390, 800)
     pages = (f"/applications/{case.name}?view={view}" for view in VIEWS)
-    for path in ("/applications", "/new", "/settings/clusters", "/settings/projects/default", *pages):
-        loaded(browser, path)
-        assert browser.run("return document.documentElement.scrollWidth <= innerWidth"), path
+    with browser.as_phone():
+        for path in ("/applications", "/new", "/settings/clusters", "/settings/projects/default", *pages):
+            loaded(browser, path)
+            assert browser.run("return document.documentElement.scrollWidth") <= 375, path
     colour = "return getComputedStyle(document.body).backgroundColor"
     light = browser.run(colour)
     browser.press("#theme")

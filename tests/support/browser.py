@@ -35,6 +35,7 @@ def running_browser(home):
     options = webdriver.FirefoxOptions()
     options.binary_location = firefox
     options.add_argument("--headless")
+    options.enable_bidi = True  # for `as_phone`
     preferences = {
         # What is not for loopback goes to a closed port there, so the browser's own services reach nothing.
         "network.proxy.type": 1,
@@ -80,6 +81,16 @@ class Browser:
         self.open("/healthz")
         self.driver.add_cookie({"name": "argocd.token", "value": token})
         self.open(path)
+
+    @contextlib.contextmanager
+    def as_phone(self):
+        """A window cannot be narrower than 500 pixels, but what it shows can."""
+        context, tab = self.driver.browsing_context, self.driver.current_window_handle
+        context.set_viewport(tab, {"width": 375, "height": 800})
+        try:
+            yield
+        finally:
+            context.set_viewport(tab, None)
 
     @property
     def address(self):

@@ -18,7 +18,7 @@ from tiphys.service.errors import WrongState
 from tiphys.service.following import ask_for_refresh
 from tiphys.service.pausing import pause_app, resume_app
 from tiphys.service.syncing import terminate_operation
-from tiphys.web.rendering import app_url, key_named
+from tiphys.web.rendering import key_named
 from tiphys.web.views import details, spec_form
 from tiphys.web.views.current import app_name
 from tiphys.web.visit import Done, Handler, Visit, WrongFields

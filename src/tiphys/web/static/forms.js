@@ -27,8 +27,20 @@ function filter(form) {
   visit(location.pathname + (query && `?${query}`), { replace: true });
 }
 
+// A dialog's form acts on its preview, so that must be of the revision or the kind of deletion that is chosen above it.
+function isOutOfStep(form) {
+  const choice = form.closest("dialog")?.querySelector("form[data-asks]");
+  if (!choice) return false;
+  clearErrors(choice);
+  for (const input of choice.querySelectorAll("input:not([type])")) input.value = input.value.trim(); // as the server does
+  if (![...choice.elements].some(isEdited)) return false;
+  choice.append(errorOf("Nothing was done, as the preview was of another choice. Look again."));
+  filter(choice);
+  return true;
+}
+
 async function send(form, button) {
-  if (form.ariaBusy === "true") return;
+  if (form.ariaBusy === "true" || isOutOfStep(form)) return;
   const address = button?.getAttribute("formaction") ?? form.getAttribute("action");
   const question = button?.dataset.confirm ?? form.dataset.confirm;
   const values = valuesOf(form); // before the question, while the page is as the user saw it

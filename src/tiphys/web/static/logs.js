@@ -27,7 +27,9 @@ function addressOf({ dataset, elements: { container, previous, filter } }) {
 async function read(url, hasSeveralPods, signal) {
   const log = document.getElementById("log");
   const state = document.getElementById("log-state");
-  let isFirst = true;
+  if (log.dataset.of !== url) log.replaceChildren();
+  log.dataset.of = url;
+  const earlier = [...log.children];
   let ending = "The log ends here.";
   try {
     const reply = await fetch(url, { signal });
@@ -36,9 +38,7 @@ async function read(url, hasSeveralPods, signal) {
       const problem = messages.find((message) => message.error);
       const entries = messages.map((message) => message.result).filter((entry) => entry && !entry.last);
       if (problem) ending = problem.error.message ?? problem.error;
-      if (isFirst) log.replaceChildren();
-      isFirst = false;
-      append(log, entries.map((entry) => lineOf(entry, hasSeveralPods)));
+      append(log, entries.map((entry) => lineOf(entry, hasSeveralPods)), earlier);
     }
   } catch {
     ending = "The connection is lost. Trying again…";
@@ -67,8 +67,12 @@ function lineOf({ content, podName, timeStampStr }, hasSeveralPods) {
   return line;
 }
 
-function append(log, lines) {
+// A log that is read again keeps its `earlier` lines as far as they are the same, and so the reader's place in them.
+function append(log, lines, earlier) {
   const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 20;
+  while (lines.length && lines[0].textContent === earlier[0]?.textContent) earlier.shift().title = lines.shift().title;
+  if (!lines.length) return;
+  for (const line of earlier.splice(0)) line.remove();
   log.append(...lines.slice(-MOST_LINES));
   while (log.childElementCount > MOST_LINES) log.firstElementChild.remove();
   if (isAtEnd) log.scrollTop = log.scrollHeight;

@@ -35,7 +35,9 @@ def _stages(app: Application) -> list[tuple[str, int, list[Step]]]:
     for result in results:
         phase = "Prune" if result.status in (PRUNED, NOT_PRUNED) else result.phase or "Sync"
         wave = last_wave[phase] = 0 if phase == "Prune" else waves.get(result.key, last_wave.get(phase, 0))
-        stages.setdefault((phase, wave), []).append(Step(result.key, _state(result, app), result.message, result.is_hook))
+        stages.setdefault((phase, wave), []).append(
+            Step(result.key, _state(result, app), result.message, result.is_hook)
+        )
     for key in _still_to_come(app, {result.key for result in results}):
         stages.setdefault(("Sync", waves[key]), []).append(Step(key, "Waiting"))
     order = (*_PHASES[:2], "Prune", *_PHASES[2:])

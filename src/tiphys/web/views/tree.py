@@ -1,8 +1,8 @@
-"""An app's resources as a graph or a list: filtered, the unwell first, and with crowds of well ones grouped."""
+"""An app's resources as a graph or a list: filtered, the unwell first, and with crowds that are alike grouped."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
 
 from tiphys.model.objects import APPLICATION, Json, ResourceKey
 from tiphys.service.tree import Node, resource_tree
@@ -19,7 +19,7 @@ class Branch:
     node: Node
     owner: ResourceKey  # the app that it is a part of
     branches: list["Branch"] = field(default_factory=list)
-    groups: dict[str, list["Branch"]] = field(default_factory=dict)  # by kind
+    groups: list[list["Branch"]] = field(default_factory=list)  # each of one kind and status
     urgency: int = 0  # of the worst in it; 0 if all is well
     is_match: bool = True
     is_folded: bool = False
@@ -65,18 +65,29 @@ def _branches(nodes: list[Node], owner: ResourceKey, wanted: _Wanted) -> list[Br
         if (is_match := wanted.matches(node)) or below:
             urgency = max([_urgency(node), *(branch.urgency for branch in below)])
             branches.append(Branch(node, owner, below, urgency=urgency, is_match=is_match))
-    return sorted(branches, key=lambda one: (-one.urgency, not one.branches, one.node.key.kind, one.node.key))
+    return sorted(
+        branches,
+        key=lambda one: (-one.urgency, not one.node.needs_pruning, not one.branches, one.node.key.kind, one.node.key),
+    )
 
 
 def _tidy(branch: Branch, *, folds: bool) -> None:
     for below in branch.branches:
         below.is_folded = folds and not below.urgency and below.node.key.group_kind == APPLICATION
         _tidy(below, folds=folds)
-    plain = sorted((one for one in branch.branches if not one.urgency), key=lambda one: one.node.key.kind)
-    for kind, members in groupby(plain, key=lambda one: one.node.key.kind):
-        if len(crowd := list(members)) > _CROWD and kind != APPLICATION.kind:
-            branch.groups[kind] = crowd
-    branch.branches = [one for one in branch.branches if one.urgency or one.node.key.kind not in branch.groups]
+    alike = defaultdict(list)
+    for one in filter(_may_be_grouped, branch.branches):
+        alike[one.node.key.kind, one.node.sync, one.node.health].append(one)
+    branch.groups = [crowd for crowd in alike.values() if len(crowd) > _CROWD]
+    grouped = {one.node.key for crowd in branch.groups for one in crowd}
+    branch.branches = [one for one in branch.branches if one.node.key not in grouped]
+
+
+def _may_be_grouped(branch: Branch) -> bool:
+    """It is well, or only waits for a sync that will not delete it."""
+    node = branch.node
+    is_calm = node.health in ("", "Healthy", "Missing") and not any(below.urgency for below in branch.branches)
+    return is_calm and not node.needs_pruning and node.key.group_kind != APPLICATION
 
 
 def _walk(branches: list[Branch]) -> Iterator[Branch]:
