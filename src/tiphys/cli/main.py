@@ -7,6 +7,7 @@ import sys
 import click
 
 from tiphys.cli import (
+    admin,
     adopt,
     app_change,
     app_delete,
@@ -15,6 +16,7 @@ from tiphys.cli import (
     app_sync,
     doctor,
     health,
+    install,
     login,
     migrate,
     plan,
@@ -56,7 +58,17 @@ def completion(shell: str) -> None:
     click.echo(script(tiphys, {}, "tiphys", "_TIPHYS_COMPLETE").source())
 
 
-for command in (*run.COMMANDS, *login.COMMANDS, why.why, plan.plan, doctor.doctor, health.health, migrate.migrate):
+for command in (
+    *run.COMMANDS,
+    *login.COMMANDS,
+    why.why,
+    plan.plan,
+    doctor.doctor,
+    health.health,
+    migrate.migrate,
+    install.install,
+    admin.admin,
+):
     tiphys.add_command(command)
 for command in (
     *app_read.COMMANDS,

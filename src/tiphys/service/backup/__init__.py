@@ -1,0 +1,1 @@
+"""Saving all that an installation knows, and putting it back."""

@@ -1,0 +1,95 @@
+"""Finding all that belongs to an installation."""
+
+import re
+from collections.abc import Iterator
+
+from tiphys.controller.installation import secret_data
+from tiphys.kube.discovery import APPLICATIONS, CONFIG_MAPS, PROJECTS, SECRETS, Served
+from tiphys.kube.errors import ApiError, NotFound
+from tiphys.model.errors import InvalidSpec, TiphysError
+from tiphys.model.globs import matches
+from tiphys.model.logins import SECRET_TYPE
+from tiphys.model.objects import Json, annotations_of, dig, maps_at
+from tiphys.service.backup.form import PARAMETERS_NAME, is_logbook
+from tiphys.service.install.definitions import SETS
+from tiphys.service.install.manifests import PART_OF
+from tiphys.service.session import Session
+
+_REFERENCE = re.compile(r"\$([a-z0-9][a-z0-9.-]*):[\w.-]")
+_MADE_BY_OTHERS = ("kubernetes.io/service-account-token", "kubernetes.io/dockercfg", "helm.sh/release.v1")
+
+
+async def collect(session: Session) -> list[Json]:
+    """Raises if any part cannot be read: half a backup must not pass for a whole one."""
+    namespace = session.namespace
+    config_maps = await list_all(session, CONFIG_MAPS, namespace)
+    settings = [body for body in config_maps if _is_a_setting(body) and not is_logbook(body)]
+    secrets = _secrets_in_use(await list_all(session, SECRETS, namespace), settings)
+    parameters = next((body.get("data") for body in settings if body["metadata"]["name"] == PARAMETERS_NAME), None)
+    projects = await list_all(session, PROJECTS, namespace)
+    apps = await _in_enabled_namespaces(session, APPLICATIONS, parameters or {})
+    sets = await _in_enabled_namespaces(session, SETS, parameters or {})
+    for other in sorted({app["metadata"]["namespace"] for app in apps} - {namespace}):
+        config_maps += await list_all(session, CONFIG_MAPS, other, labelSelector="tiphys.io/logbook=true")
+    uids = {app["metadata"]["uid"] for app in apps}
+    logbooks = [
+        body
+        for body in filter(is_logbook, config_maps)
+        if any(owner.get("uid") in uids for owner in maps_at(body, "metadata", "ownerReferences"))
+    ]
+    return [*settings, *secrets, *projects, *apps, *sets, *logbooks]
+
+
+async def list_all(session: Session, served: Served, namespace: str, **query: str) -> list[Json]:
+    try:
+        return await session.client.items(served.path(namespace), query)
+    except NotFound:  # its CRD is not installed
+        return []
+    except ApiError as error:
+        place = f"the namespace {namespace}" if namespace else f"all namespaces, as {PARAMETERS_NAME} asks"
+        raise TiphysError(f"cannot list {served.plural} in {place}: {error}") from None
+
+
+def _is_a_setting(body: Json) -> bool:
+    name: str = body["metadata"]["name"]
+    return name.startswith(("argocd-", "tiphys-")) or dig(body, "metadata", "labels", PART_OF) == "argocd"
+
+
+def _secrets_in_use(secrets: list[Json], settings: list[Json]) -> list[Json]:
+    def is_own(body: Json) -> bool:
+        is_typed = dig(body, "metadata", "labels", SECRET_TYPE) is not None
+        is_managed = annotations_of(body).get("managed-by") == "argocd.argoproj.io"
+        return body.get("type") not in _MADE_BY_OTHERS and (is_typed or is_managed or _is_a_setting(body))
+
+    texts = _values(settings, list(filter(is_own, secrets)))
+    referred_to = {name for text in texts for name in _REFERENCE.findall(text)}
+    return [body for body in secrets if is_own(body) or body["metadata"]["name"] in referred_to]
+
+
+def _values(config_maps: list[Json], secrets: list[Json]) -> Iterator[str]:
+    for body in config_maps:
+        yield from (body.get("data") or {}).values()
+    for body in secrets:
+        yield from (value.decode(errors="replace") for value in secret_data(body).values())
+
+
+async def _in_enabled_namespaces(session: Session, served: Served, parameters: Json) -> list[Json]:
+    key = f"{served.kind.kind.lower()}.namespaces"
+    patterns = [pattern.strip() for pattern in parameters.get(key, "").split(",") if pattern.strip()]
+    if all(re.fullmatch(r"[a-z0-9-]+", pattern) for pattern in patterns):  # this needs no cluster-wide right
+        places = sorted({session.namespace, *patterns})
+        return [body for place in places for body in await list_all(session, served, place)]
+
+    def is_enabled(namespace: str) -> bool:
+        return namespace == session.namespace or any(_covers(pattern, namespace, key) for pattern in patterns)
+
+    return [body for body in await list_all(session, served, "") if is_enabled(body["metadata"]["namespace"])]
+
+
+def _covers(pattern: str, namespace: str, key: str) -> bool:
+    if not (len(pattern) > 1 and pattern.startswith("/") and pattern.endswith("/")):
+        return matches(pattern, namespace)
+    try:
+        return re.search(pattern[1:-1], namespace) is not None
+    except re.error as error:
+        raise InvalidSpec(f"{key} in {PARAMETERS_NAME}: {pattern} is not a regular expression: {error}") from None

@@ -1,0 +1,192 @@
+"""Writing a backup to the cluster, in an order that is safe beside a running controller."""
+
+import contextlib
+from collections.abc import Callable
+
+from tiphys.host.concurrency import map_concurrently
+from tiphys.kube.client import MERGE_PATCH
+from tiphys.kube.errors import AlreadyExists, ApiError, Conflict, NotFound
+from tiphys.model.errors import TiphysError
+from tiphys.model.logins import SECRET_TYPE
+from tiphys.model.masking import mask_text, secret_values
+from tiphys.model.objects import Json, ResourceKey, dig
+from tiphys.service.backup.collecting import collect, list_all
+from tiphys.service.backup.form import KINDS, is_logbook
+from tiphys.service.backup.merging import held_back, restored
+from tiphys.service.backup.reading import Backup, Entry, refuse_if_any
+from tiphys.service.install.definitions import definition_name
+from tiphys.service.install.manifests import OWN_CLUSTER_SECRET
+from tiphys.service.session import Session
+
+CREATED, UPDATED, UNCHANGED, DELETED, EXTRA = "created", "updated", "unchanged", "deleted", "not in the backup"
+
+Report = Callable[[ResourceKey, str], None]
+
+_ATTEMPTS = 8
+_WRITING = {"fieldManager": "tiphys-import"}
+_PRUNE_ORDER = ("ApplicationSet", "Application", "AppProject", "Secret")
+
+
+async def restore(session: Session, backup: Backup, report: Report, *, prune: bool, dry_run: bool) -> None:
+    await _require_definitions(session, backup.entries)
+    work = _Restore(session, backup.entries, report)
+    await work.read_cluster()
+    extras = await _extras(session, backup.entries)
+    await work.rehearse()
+    if dry_run:
+        work.foretell()
+    else:
+        await work.write()
+    for body in extras:
+        if prune and not dry_run:
+            await _delete_alone(session, ResourceKey.of(body))
+        report(ResourceKey.of(body), DELETED if prune else EXTRA)
+
+
+class _Restore:
+    def __init__(self, session: Session, entries: list[Entry], report: Report) -> None:
+        self._session, self._entries, self._report = session, entries, report
+        self._live: dict[ResourceKey, Json] = {}
+        self._created: set[ResourceKey] = set()
+
+    async def read_cluster(self) -> None:
+        places = {(entry.key.kind, entry.key.namespace) for entry in self._entries}
+        places |= {(owner["kind"], entry.key.namespace) for entry in self._entries for owner in entry.owners}
+        for kind, namespace in sorted(places):
+            self._live |= {ResourceKey.of(body): body for body in await list_all(self._session, KINDS[kind], namespace)}
+
+    async def rehearse(self) -> None:
+        """Have the server check every write, before any is made."""
+
+        async def objection(entry: Entry) -> str:
+            if dig(self._live.get(entry.key), "metadata", "deletionTimestamp"):
+                return f"{entry.place}: the {entry.key} is being deleted; import once it has gone"
+            try:
+                await self._send(entry.key, restored(entry, self._live), dryRun="All")
+            except (AlreadyExists, Conflict):
+                pass
+            except ApiError as error:
+                is_homeless = isinstance(error, NotFound) and str(error).startswith("namespaces ")
+                absent = f"the namespace {entry.key.namespace} does not exist; create it, or run `tiphys install`"
+                return absent if is_homeless else self._refusal(entry, error)
+            return ""
+
+        refuse_if_any(list(dict.fromkeys(filter(None, await map_concurrently(objection, self._entries)))))
+
+    def foretell(self) -> None:
+        for entry in self._entries:
+            live = self._live.get(entry.key)
+            self._report(
+                entry.key, CREATED if not live else UNCHANGED if restored(entry, self._live) == live else UPDATED
+            )
+
+    async def write(self) -> None:
+        """New apps are held back until all are there. Otherwise a parent or a set would make its apps afresh, without
+        their pauses, and an app could prune what another, not restored yet, has taken over."""
+        logbooks = [entry for entry in self._entries if is_logbook(entry.body)]
+        config_maps, secrets, projects, apps, sets = (
+            [entry for entry in self._entries if entry.key.kind == kind and not is_logbook(entry.body)]
+            for kind in KINDS
+        )
+        for entries in (config_maps, secrets, projects):
+            await map_concurrently(self._put, entries)
+        await map_concurrently(self._create_held_back, [app for app in apps if app.key not in self._live])
+        for entries in (logbooks, sets, apps):
+            await map_concurrently(self._put, entries)
+
+    async def _create_held_back(self, entry: Entry) -> None:
+        try:
+            self._live[entry.key] = await self._send(entry.key, held_back(entry))
+            self._created.add(entry.key)
+        except AlreadyExists:
+            await self._read_again(entry.key)
+        except ApiError as error:
+            raise self._failure(entry, error) from None
+
+    async def _put(self, entry: Entry) -> None:
+        key = entry.key
+        for _ in range(_ATTEMPTS):
+            before = self._live.get(key)
+            try:
+                self._live[key] = await self._send(key, restored(entry, self._live))
+            except (AlreadyExists, Conflict):
+                await self._read_again(key)
+                continue
+            except ApiError as error:
+                raise self._failure(entry, error) from None
+            if not before and key.kind == "ApplicationSet":
+                await self._put_status(entry)
+            is_new = not before or key in self._created
+            self._report(key, CREATED if is_new else UNCHANGED if self._live[key] == before else UPDATED)
+            return
+        raise self._failure(entry, Conflict(409, "it keeps changing"))
+
+    async def _put_status(self, entry: Entry) -> None:
+        """A set's status is a subresource. If a controller has written one already, that is the better one."""
+        if status := entry.body.get("status"):
+            body, path = self._live[entry.key] | {"status": status}, f"{_path(entry.key)}/status"
+            with contextlib.suppress(Conflict):
+                await self._session.client.request("PUT", path, body, query=_WRITING)
+
+    async def _send(self, key: ResourceKey, body: Json, **query: str) -> Json:
+        if body == self._live.get(key):
+            return body
+        method, path = ("PUT", _path(key)) if key in self._live else ("POST", _path(key._replace(name="")))
+        return (await self._session.client.request(method, path, body, query=_WRITING | query)).body
+
+    async def _read_again(self, key: ResourceKey) -> None:
+        self._live.pop(key, None)
+        if found := await self._session.client.find(_path(key)):
+            self._live[key] = found
+
+    def _refusal(self, entry: Entry, error: ApiError) -> str:
+        values = (*secret_values(entry.body), *secret_values(self._live.get(entry.key)))
+        return f"{entry.place}: the cluster refuses the {entry.key}: {mask_text(str(error), values)}"
+
+    def _failure(self, entry: Entry, error: ApiError) -> TiphysError:
+        return TiphysError(f"{self._refusal(entry, error)}\nThe import is unfinished; run it again to complete it.")
+
+
+def _path(key: ResourceKey) -> str:
+    return KINDS[key.kind].path(key.namespace, key.name)
+
+
+async def _require_definitions(session: Session, entries: list[Entry]) -> None:
+    await session.discovery.refresh()
+    needed = {KINDS[entry.key.kind] for entry in entries}
+    if absent := sorted(definition_name(served) for served in needed if served.kind not in session.discovery.served):
+        raise TiphysError(f"the cluster lacks the CRDs {', '.join(absent)}; run `tiphys install --apply` first")
+
+
+async def _extras(session: Session, entries: list[Entry]) -> list[Json]:
+    """What --prune deletes, makers first. Settings stay, and so does what `tiphys install` makes."""
+    known = {entry.key for entry in entries}
+    known |= {
+        ResourceKey("argoproj.io", "AppProject", session.namespace, "default"),
+        ResourceKey("", "Secret", session.namespace, OWN_CLUSTER_SECRET),
+    }
+    found = [body for body in await collect(session) if ResourceKey.of(body) not in known]
+    return [
+        body
+        for kind in _PRUNE_ORDER
+        for body in found
+        if body["kind"] == kind and (kind != "Secret" or dig(body, "metadata", "labels", SECRET_TYPE))
+    ]
+
+
+async def _delete_alone(session: Session, key: ResourceKey) -> None:
+    """What an app has deployed stays, and so do a set's apps."""
+    client, policy = session.client, "Orphan" if key.kind == "ApplicationSet" else "Background"
+    for _ in range(_ATTEMPTS):
+        with contextlib.suppress(Conflict):
+            if not (live := await client.find(_path(key))):
+                return
+            finalizers = live["metadata"].get("finalizers") or []
+            if (others := [name for name in finalizers if ".argocd.argoproj.io" not in name]) != finalizers:
+                patch = {"metadata": {"finalizers": others, "resourceVersion": live["metadata"]["resourceVersion"]}}
+                live = (await client.request("PATCH", _path(key), patch, query=_WRITING, media=MERGE_PATCH)).body
+            version = {"resourceVersion": live["metadata"]["resourceVersion"]}
+            with contextlib.suppress(NotFound):
+                await client.request("DELETE", _path(key), {"propagationPolicy": policy, "preconditions": version})
+            return
+    raise TiphysError(f"cannot delete the {key}: it keeps changing")

@@ -1,0 +1,1 @@
+"""Putting Tiphys in a cluster."""

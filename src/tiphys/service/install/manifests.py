@@ -1,0 +1,168 @@
+"""The objects of an installation, in the order in which they can be applied."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from tiphys.engine.grants import RBAC
+from tiphys.kube.discovery import PROJECTS
+from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER
+from tiphys.model.logins import SECRET_TYPE
+from tiphys.model.objects import Json, without_empty
+from tiphys.model.settings import RBAC_NAME, SECRET_NAME, SETTINGS_NAME
+from tiphys.service.install import rights
+from tiphys.service.install.definitions import NAME, NAME_LABEL, definitions
+
+OWN_CLUSTER_SECRET = "tiphys-in-cluster"
+PART_OF = "app.kubernetes.io/part-of"
+
+_LABELS = {NAME_LABEL: NAME}
+_PORT = 8080
+_CACHE = "/var/cache/tiphys"
+
+
+@dataclass(frozen=True)
+class Options:
+    namespace: str
+    image: str | None = None  # None keeps what is installed
+    replicas: int | None = None  # likewise
+    plaintext: bool | None = None  # likewise
+    namespaced: bool = False
+    managed: tuple[str, ...] = ()
+    all_kinds: bool = False
+    definitions_only: bool = False
+
+    @property
+    def namespaces(self) -> list[str]:
+        """Those that a namespaced installation deploys to. Its own is one, for apps of apps."""
+        return sorted({self.namespace, *self.managed})
+
+    @property
+    def deployer(self) -> str:
+        """The name of its roles in places that other installations may share."""
+        return f"{NAME}-deployer-{self.namespace}"
+
+
+def local_image() -> str:
+    """Without `localhost/`, a node would ask a public registry for whatever has this name there."""
+    return f"localhost/{NAME}:{version('tiphys')}"
+
+
+def manifests(options: Options) -> list[Json]:
+    if options.definitions_only:
+        return [*definitions(), _for_namespace_admins()]
+    namespace = options.namespace
+    return [
+        *([] if options.namespaced else [*definitions(), _object("v1", "Namespace", namespace, labels={})]),
+        _object("v1", "ServiceAccount", NAME, namespace),
+        *_grant(options, NAME, namespace, rights.TO_RUN),
+        *_rights_to_deploy(options),
+        *first_settings(namespace),
+        *([own_cluster_secret(namespace, options.namespaces)] if options.namespaced else []),
+        _service(options),
+        _deployment(options),
+    ]
+
+
+def first_settings(namespace: str) -> list[Json]:
+    """They are the user's from the moment that they exist."""
+    labels = {PART_OF: "argocd"}
+    anything = {
+        "sourceRepos": ["*"],
+        "destinations": [{"server": "*", "namespace": "*"}],
+        "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
+    }
+    return [
+        _object("v1", "ConfigMap", SETTINGS_NAME, namespace, labels),
+        _object("v1", "ConfigMap", RBAC_NAME, namespace, labels),
+        _object("v1", "Secret", SECRET_NAME, namespace, labels),
+        _object(PROJECTS.kind.api_version, PROJECTS.kind.kind, "default", namespace, labels, spec=anything),
+    ]
+
+
+def own_cluster_secret(namespace: str, namespaces: Iterable[str], name: str = IN_CLUSTER_NAME) -> Json:
+    values = {"name": name, "server": IN_CLUSTER_SERVER, "namespaces": ",".join(sorted(namespaces))}
+    return _object("v1", "Secret", OWN_CLUSTER_SECRET, namespace, _LABELS | {SECRET_TYPE: "cluster"}, stringData=values)
+
+
+def _object(
+    api_version: str, kind: str, name: str, namespace: str = "", labels: Json = _LABELS, **fields: object
+) -> Json:
+    metadata = without_empty({"name": name, "namespace": namespace, "labels": labels})
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def _for_namespace_admins() -> Json:
+    """Kubernetes' `admin` role knows no custom kind until it is told."""
+    labels = _LABELS | {f"{RBAC}/aggregate-to-admin": "true"}
+    return _object(f"{RBAC}/v1", "ClusterRole", f"{NAME}-for-namespace-admins", "", labels, rules=rights.OWN_KINDS)
+
+
+def _rights_to_deploy(options: Options) -> list[Json]:
+    if not options.namespaced:
+        return _grant(options, options.deployer, "", rights.EVERY_KIND)
+    rules = rights.EVERY_KIND if options.all_kinds else rights.BUILT_IN_KINDS
+    return [body for place in options.namespaces for body in _grant(options, options.deployer, place, rules)]
+
+
+def _grant(options: Options, name: str, place: str, rules: list[Json]) -> list[Json]:
+    kind = "Role" if place else "ClusterRole"
+    account = {"kind": "ServiceAccount", "name": NAME, "namespace": options.namespace}
+    role = {"apiGroup": RBAC, "kind": kind, "name": name}
+    return [
+        _object(f"{RBAC}/v1", kind, name, place, rules=rules),
+        _object(f"{RBAC}/v1", f"{kind}Binding", name, place, roleRef=role, subjects=[account]),
+    ]
+
+
+def _service(options: Options) -> Json:
+    name, number = ("http", 80) if options.plaintext else ("https", 443)
+    spec = {"selector": _LABELS, "ports": [{"name": name, "port": number, "targetPort": _PORT}]}
+    return _object("v1", "Service", NAME, options.namespace, spec=spec)
+
+
+def _deployment(options: Options) -> Json:
+    spread = {
+        "topologyKey": "kubernetes.io/hostname",
+        "maxSkew": 1,
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": _LABELS},
+    }
+    pod = {
+        "serviceAccountName": NAME,
+        "enableServiceLinks": False,  # or our own Service would set variables that start with TIPHYS_
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "topologySpreadConstraints": [spread],
+        "containers": [_container(options)],
+        "volumes": [{"name": name, "emptyDir": {}} for name in ("cache", "tmp")],
+    }
+    spec = {
+        "replicas": 1 if options.replicas is None else options.replicas,
+        "selector": {"matchLabels": _LABELS},
+        "template": {"metadata": {"labels": _LABELS}, "spec": pod},
+    }
+    return _object("apps/v1", "Deployment", NAME, options.namespace, spec=spec)
+
+
+def _container(options: Options) -> Json:
+    def probe(path: str, **timing: int) -> Json:
+        request = {"path": path, "port": _PORT, "scheme": "HTTP" if options.plaintext else "HTTPS"}
+        return {"httpGet": request, "timeoutSeconds": 5, **timing}
+
+    plaintext = ["--plaintext"] if options.plaintext else []
+    return {
+        "name": NAME,
+        "image": options.image or local_image(),
+        "args": ["serve", "--namespace", options.namespace, "--listen", f":{_PORT}", *plaintext],
+        "env": [{"name": "XDG_CACHE_HOME", "value": _CACHE}],
+        "ports": [{"name": "server", "containerPort": _PORT}],
+        "livenessProbe": probe("/healthz", periodSeconds=10, failureThreshold=6),
+        "readinessProbe": probe("/readyz", periodSeconds=5),
+        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": [{"name": "cache", "mountPath": _CACHE}, {"name": "tmp", "mountPath": "/tmp"}],
+    }
