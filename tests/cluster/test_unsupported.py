@@ -34,19 +34,22 @@ def test_an_app_that_relies_on_something_unsupported_does_not_sync_and_says_why(
 
 
 def test_a_restricting_project_holds_its_apps_until_the_restriction_is_lifted(case):
-    restrict(case, syncWindows=[{"kind": "deny"}])
+    restrict(case, signatureKeys=[{"keyID": "4AEE18F83AFDEB23"}])
     case.commit(config("a"))
     app = case.create(project=case.name, syncPolicy=automated())
-    assert "syncWindows" in app.condition("InvalidSpecError")
+    assert "signatureKeys" in app.condition("InvalidSpecError")
+    restrict(case, syncWindows=[{"kind": "deny"}])
+    eventually(lambda: "syncWindows[0]: the schedule" in app.condition("InvalidSpecError"), "the window is named")
+    assert not case.names("ConfigMap")
     restrict(case)
     app.reaches()
 
 
-def test_an_app_for_another_cluster_deletes_nothing_here(case):
+def test_an_app_for_an_unregistered_cluster_goes_and_deletes_nothing_here(case):
     app = case.deploy(config("a"), finalizers=[CASCADE])
     app.patch({"spec": {"destination": {"server": "https://other.example.test"}}})
     app.delete()
-    assert "other.example.test" in app.condition("DeletionError")
+    app.goes()
     stays(lambda: case.names("ConfigMap") == {"a"}, "the local object stays", 0.5)
 
 

@@ -64,7 +64,7 @@ async def list_(
     if output in _DATA:
         print_data([mask_logins(app.body) for app in apps], output)
     elif output == "name":
-        click.echo("".join(f"{session.namespace}/{app.name}\n" for app in apps), nl=False)
+        click.echo("".join(f"{app.key.namespace}/{app.key.name}\n" for app in apps), nl=False)
     else:
         print_apps(apps)
 

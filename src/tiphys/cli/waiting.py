@@ -9,10 +9,11 @@ import click
 
 from tiphys.cli.resource_choice import chosen_resources
 from tiphys.cli.text import printable, remark, status_word, styled
+from tiphys.engine.hearsay import is_up_to_date
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.objects import ResourceKey
-from tiphys.service.following import NextVersion, follow_app, is_up_to_date
+from tiphys.service.following import NextVersion, follow_app
 from tiphys.service.session import Session
 from tiphys.service.tree import listed_resources
 

@@ -7,7 +7,7 @@ from tiphys.controller.comparer import Comparer
 from tiphys.controller.neighbours import Neighbours
 from tiphys.controller.task_writer import TaskWriter
 from tiphys.controller.world import Subject, World
-from tiphys.engine.auto_sync import Brakes, Decision, Fights, decide_auto_sync, successor_of
+from tiphys.engine.auto_sync import Brakes, Decision, Fights, decide_auto_sync, successor_of, within_windows
 from tiphys.engine.comparison import Comparison
 from tiphys.engine.dependencies import Find, dependencies_of, dependency_problem
 from tiphys.engine.edits import is_about
@@ -56,6 +56,8 @@ class Automation:
                 subject, comparison
             )
             decision = decide_auto_sync(app, comparison, fights, time.time(), is_untouched=is_untouched, brakes=brakes)
+        if comparison.calendar.windows:
+            decision = within_windows(decision, comparison.calendar, time.time())
         problem = dependency_problem(app, self._find) if names else ""
         waiting = f"the automated sync waits until {', '.join(decision.awaited)} is Synced and Healthy"
         told = (Condition(DEPENDENCY_WARNING, problem or waiting),) if problem or decision.awaited else ()

@@ -86,6 +86,6 @@ class Chronicle:
         if not added:
             return
         try:
-            self._logbook = await append_to_logbook(self._world.client, app, added, self._logbook)
+            self._logbook = await append_to_logbook(self._world.home, app, added, self._logbook)
         except (ApiError, LogbookUnreadable) as error:
             log.warning("%s: cannot write its logbook (%s); the entries were %s", app.name, error, added)

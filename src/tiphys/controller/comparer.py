@@ -17,10 +17,10 @@ from tiphys.engine.comparison import (
     with_edits_masked,
 )
 from tiphys.engine.managed_namespace import NAMESPACE_KIND, namespace_differs, namespace_key
-from tiphys.engine.support import reasons_to_keep_out, unsupported_in_use
+from tiphys.engine.support import unsupported_in_use
 from tiphys.engine.targets import Condition, Desired, Stamp, Target, prepare, without_forbidden
 from tiphys.engine.unstable import frozen, with_unstable_fields
-from tiphys.kube.errors import KindUnavailable, Unreachable
+from tiphys.kube.errors import ClusterUnavailable, KindUnavailable, Unreachable
 from tiphys.kube.live_state import Wanted
 from tiphys.kube.writes import Writer
 from tiphys.model.application import Application
@@ -45,7 +45,7 @@ class Comparer:
         self.renderer = Renderer(world.workspaces, world.scripts)
         self.listed_after = time.monotonic()  # refs that were listed earlier are too old for this app
         self.discovered_after = 0.0  # likewise, for believing that a kind is not served
-        self._world = world
+        self.world = world
         self._health = ScriptedHealth(world.scripts, world.health_scripts)
         self._prepared: list[tuple[object, Desired]] = []
         self._rendered: tuple[Rendered, ...] = ()
@@ -61,9 +61,13 @@ class Comparer:
     ) -> Comparison:
         """By default with the app's own sources at their target revisions. Raises only for trouble that should pass."""
         app = subject.app
-        if reasons := reasons_to_keep_out(app, subject.project, subject.settings):
-            return Comparison(app, conditions=tuple(Condition("InvalidSpecError", reason) for reason in reasons))
-        await self._world.discovery.refresh(after=0)
+        if subject.reasons:
+            return Comparison(app, conditions=tuple(Condition("InvalidSpecError", why) for why in subject.reasons))
+        try:
+            await self.connect()
+        except ClusterUnavailable as error:
+            return Comparison(app, cluster_is_down=True).with_error("ComparisonError", str(error))
+        self.verdicts.dry_runs = self.world.writer(subject, dry_run=True)
         comparison = await self.render(subject, sources, revisions)
         desired = comparison.desired
         try:
@@ -86,7 +90,7 @@ class Comparer:
             comparison,
             resources=resources,
             notes=(*comparison.notes, *shared_resources(app.name, resources), *self._unknown_fields(app, resources)),
-            unserved=desired.kinds.difference(self._world.discovery.served),
+            unserved=desired.kinds.difference(self.world.discovery.served),
             namespace_differs=namespace_differs(app, live),
         )
 
@@ -94,17 +98,17 @@ class Comparer:
         self, subject: Subject, sources: SourceList | None = None, revisions: tuple[str, ...] = ()
     ) -> Comparison:
         """The half of a comparison that comes from Git."""
-        comparison, resolver = (
-            Comparison(subject.app, objection=subject.objection),
-            self._resolver(subject, self.listed_after),
-        )
+        is_given = subject.cluster is not None and subject.cluster.vouches_for(subject.app.destination_namespace)
+        comparison = Comparison(subject.app, objection=subject.objection, has_namespace=is_given)
+        resolver = self._resolver(subject, self.listed_after)
         try:
+            comparison = replace(comparison, calendar=subject.calendar)
             order = self._order(subject, sources, revisions)
             resolved = await self.renderer.resolve(order, resolver)
             comparison = replace(comparison, revisions=tuple(found.snapshot.revision for found in resolved))
             rendered = await self.renderer.render(order, resolved, resolver)
             desired = await self._desired(subject, rendered)
-            unsupported = tuple(unsupported_in_use(subject.app, subject.project or {}, desired, subject.settings))
+            unsupported = tuple(unsupported_in_use(subject.app, desired, subject.settings))
         except Unreachable:
             raise
         except TiphysError as error:
@@ -115,7 +119,7 @@ class Comparer:
         warnings = [resolver.remote(reference).warning_about(reference.revision) for reference in order.references]
         ambiguous = tuple(Condition("AmbiguousRevisionWarning", warning) for warning in warnings if warning)
         if not subject.app.is_syncing:
-            self._world.remotes.keep_only(subject.app.name, resolver.used)
+            self.world.remotes.keep_only(subject.app.name, resolver.used)
         types = tuple(part.source_type for part in rendered)
         return replace(
             comparison,
@@ -125,10 +129,13 @@ class Comparer:
             fingerprint="".join(part.fingerprint for part in rendered),
         )
 
+    async def connect(self) -> None:
+        await self.world.live_state.connect()
+
     async def view(self, subject: Subject, desired: Desired | None) -> Live:
         app = subject.app
         kinds = app.recorded_kinds | (desired.kinds if desired else set())
-        live = await self._world.live_state.view(app.name, _wanted(app, desired), kinds)
+        live = await self.world.live_state.view(app.name, _wanted(app, desired), kinds)
         if subject.is_restricted:  # CreateNamespace must still see that its namespace is there
             own = namespace_key(app.destination_namespace)
             live = {
@@ -176,22 +183,22 @@ class Comparer:
 
     def _resolver(self, subject: Subject, listed_after: float) -> Resolver:
         return Resolver(
-            self._world.remotes, subject.logins, subject.app.name, subject.app.project, listed_after, subject.may_read
+            self.world.remotes, subject.logins, subject.app.name, subject.app.project, listed_after, subject.may_read
         )
 
     def _order(self, subject: Subject, sources: SourceList | None, revisions: tuple[str, ...]) -> Order:
-        return Order(subject.request, sources or subject.app.spec.sources, revisions, self._world.capabilities)
+        return Order(subject.request, sources or subject.app.spec.sources, revisions, self.world.capabilities)
 
     async def _desired(self, subject: Subject, rendered: tuple[Rendered, ...]) -> Desired:
         if rendered != self._rendered:
             self._rendered, self._places = rendered, {}
-        discovery = self._world.discovery
+        discovery = self.world.discovery
         if not self._prepare(subject, rendered).kinds.issubset(discovery.served):
             await discovery.refresh(max(self.discovered_after, time.monotonic() - _DISCOVERY_SECONDS))
         return self._prepare(subject, rendered)
 
     def _prepare(self, subject: Subject, rendered: tuple[Rendered, ...]) -> Desired:
-        app, settings, discovery = subject.app, subject.settings, self._world.discovery
+        app, settings, discovery = subject.app, subject.cluster_settings, self.world.discovery
         mark = Stamp(app.name, app.destination_namespace, settings.tracking)
         inputs = (
             rendered,
@@ -201,6 +208,7 @@ class Comparer:
             discovery.changes,
             app.project,
             subject.project,
+            subject.cluster,
         )
         for known, desired in self._prepared:
             if known == inputs:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 
 from tiphys.controller.app_sets import USER_PREFIX, AppSets
@@ -17,23 +18,22 @@ from tiphys.controller.permits import Permits, resources_of
 from tiphys.controller.poller import Poller
 from tiphys.controller.reconciler import Reconciler, Surroundings
 from tiphys.controller.record import Overtaken, Record
-from tiphys.controller.replicas import Replicas
+from tiphys.controller.replicas import Replicas, topic_of
 from tiphys.controller.scheduler import Scheduler
-from tiphys.controller.world import World
+from tiphys.controller.sites import Sites
+from tiphys.controller.world import Subject, World
 from tiphys.engine.comparison import Comparison
 from tiphys.engine.grants import Need
-from tiphys.engine.needs import Places, is_deployed_here, recorded_places
+from tiphys.engine.needs import Requirement, is_deployed_here, recorded_places, requirements
 from tiphys.engine.status import status_of
-from tiphys.host.concurrency import background, wait_for_event
-from tiphys.kube.cache import ClusterCache
+from tiphys.host.concurrency import background
 from tiphys.kube.client import Client
-from tiphys.kube.discovery import APPLICATIONS, DEFINITIONS, Discovery
-from tiphys.kube.errors import ApiError
-from tiphys.kube.mirror import Mirror
-from tiphys.model.application import REFRESH, SKIP_RECONCILE, Application
+from tiphys.kube.discovery import APPLICATIONS, Discovery
+from tiphys.kube.errors import ApiError, Unreachable
+from tiphys.model.application import IN_CLUSTER_SERVER, REFRESH, Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.live import UNKNOWN
-from tiphys.model.objects import Json, dig
+from tiphys.model.objects import dig
 from tiphys.model.settings import HealthScript
 from tiphys.model.source import repository_identity, revisions_in
 from tiphys.sources.remote import Remote
@@ -41,62 +41,60 @@ from tiphys.sources.remotes import Remotes
 
 log = logging.getLogger(__name__)
 
-_SWEEP_SECONDS = 3600
-_DISCOVERY_SECONDS = 180
-
 
 class Controller:
     def __init__(
         self, client: Client, namespace: str, cache_folder: Path, health_scripts: tuple[HealthScript, ...] = ()
     ) -> None:
-        self.installation = Installation(client, namespace, self._on_app, self._on_settings)
+        self.installation = installation = Installation(client, namespace, self._on_app, self._on_settings)
         self.app_listeners: set[Callable[[str], None]] = set()  # told the name of each app that changes
-        self.permits = Permits(client, namespace, self._used_resources, self._on_permits)
+        self.permits = Permits(client, namespace, self._requirements, self._on_permits)
         self._to_write_status = Need("patch", APPLICATIONS.kind.group, APPLICATIONS.plural, namespace)
         self._tasks = asyncio.TaskGroup()
         self._scheduler = Scheduler(self._tasks, self._reconcile)
         self._remotes = Remotes(cache_folder, self._on_remote)
-        self._poller = Poller(self._remotes, lambda: self.installation.settings, self._on_polled)
-        self._discovery = Discovery(client)
-        self._cache = ClusterCache(client, self._discovery, self._tasks, self._wake_if_known)
-        self.world = World(client, self._discovery, self._cache, self._remotes, health_scripts)
+        self._poller = Poller(self._remotes, lambda: installation.settings, self._on_polled)
+        world = World.at_home(client, Discovery(client), self._remotes, health_scripts)
+        self.world = replace(world, known_apps=installation.all_apps)
+        self.sites = Sites(installation, self.world, self._tasks, self._wake_if_known, self._scheduler.wake_when_idle)
+        self.replicas = Replicas(client, namespace, self._scheduler.running, self._on_news, self._on_evicted)
+        self.replicas.listeners.add(self._on_replicas)
         self._headlines = Headlines(self._wake_if_known)
-        self._neighbours = Neighbours(self.installation, self._remotes, self._wake_if_known, self._relist)
-        self.events = Events(client)
-        self.replicas = Replicas()
-        self.app_sets = AppSets(self.installation, self.world, self.events, self.replicas)
-        self._notifier = Notifier(self.installation, self.world, self.events, self.replicas)
-        self._around = Surroundings(
-            self.world,
-            self._cache,
-            self.installation,
-            self.events,
-            self._headlines,
-            self._neighbours,
-            asyncio.Event(),
+        self._neighbours = Neighbours(
+            installation, self._remotes, self.replicas.leaves_to_others, self._wake_if_known, self._relist
         )
+        self.events = Events(client)
+        self.app_sets = AppSets(installation, self.world, self.events, self.replicas)
+        self._notifier = Notifier(installation, self.world, self.events, self.replicas)
+        self._around = Surroundings(installation, self.replicas, self.events, self._headlines, self._neighbours)
         self._reconcilers: dict[str, Reconciler] = {}
         self._deleted: dict[str, Application] = {}
+        self._deferred: set[str] = set()  # woken while this replica could not act on them
         self._asked_at: dict[str, float] = {}  # when each app last gave us reason to list its refs anew
-        self._sweep_is_due, self._kinds_changed = asyncio.Event(), asyncio.Event()
-        self._changed_groups: set[str] = set()
-        self._definitions = Mirror(
-            client, DEFINITIONS.path(), _definition_version, self._on_definition, metadata_only=True
-        )
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with background(self._run()):
-            try:
-                yield
-            finally:
-                await self.events.drain()
+        try:
+            async with background(self._run()):
+                try:
+                    yield
+                finally:
+                    await self.events.drain()
+        finally:
+            await self.replicas.resign()
+            await self.sites.connections.close()
 
     def refresh_repositories(self, urls: Collection[str]) -> None:
-        """Look at once for news in the repositories that these addresses stand for."""
-        pushed, now = set(map(repository_identity, urls)), time.monotonic()
+        """Look at once for news in the repositories that these addresses stand for, on every replica."""
+        pushed = set(map(repository_identity, urls))
+        for identity in pushed:
+            self.replicas.spread(identity)
+        self._on_news(set(map(topic_of, pushed)))
+
+    def _on_news(self, topics: set[str] | None) -> None:
+        now = time.monotonic()
         for remote in self._remotes.all():
-            if repository_identity(remote.address.url) in pushed:
+            if topics is None or topic_of(repository_identity(remote.address.url)) in topics:
                 self._relist(remote, now)
 
     def _relist(self, remote: Remote, after: float) -> None:
@@ -104,14 +102,11 @@ class Controller:
 
     async def _run(self) -> None:
         async with self._tasks:
-            for service in (self._scheduler, self.installation, self._poller, self.events, self._definitions):
+            for service in (
+                *(self.replicas, self._scheduler, self.installation, self._poller, self.events),
+                *(self.permits, self._headlines, self.app_sets, self._notifier),
+            ):
                 self._tasks.create_task(service.run())
-            self._tasks.create_task(self.permits.run())
-            self._tasks.create_task(self.app_sets.run())
-            self._tasks.create_task(self._notifier.run())
-            self._tasks.create_task(self._headlines.run())
-            self._tasks.create_task(self._follow_kinds())
-            await self._sweep_now_and_then()
 
     async def _reconcile(self, name: str) -> float | None:
         if not await self._may_reconcile(name):
@@ -119,14 +114,29 @@ class Controller:
         if gone := self._deleted.get(name):
             await self._forget(gone)
         app = self.installation.app(name)
-        if not app or app.annotations.get(SKIP_RECONCILE) == "true":
+        if not app or app.is_skipped:
             return None
+        if not self.replicas.owns(name):
+            self._deferred.add(name)
+            return None
+        subject, reconciler = self.installation.subject(app), self._reconcilers.get(name)
+        if reconciler and reconciler.site is not self.sites.of(subject.cluster):
+            self._retire(name)
         if name not in self._reconcilers:
-            self._reconcilers[name] = Reconciler(self._around)
-            self._reconcilers[name].comparer.listed_after = 0
-        comparer = self._reconcilers[name].comparer
-        comparer.listed_after = max(comparer.listed_after, self._asked_at.get(name, 0))
-        return await self._reconcilers[name].reconcile(app)
+            return await self._take_up(subject)
+        assert reconciler
+        reconciler.comparer.listed_after = max(reconciler.comparer.listed_after, self._asked_at.get(name, 0))
+        return await reconciler.reconcile(subject)
+
+    async def _take_up(self, subject: Subject) -> float | None:
+        app = subject.app
+        reconciler = self._reconcilers[app.name] = Reconciler(subject, self.sites.of(subject.cluster), self._around)
+        # Whoever had it before may have seen a newer commit than we have.
+        taken_at = self.replicas.changed_at if self.replicas.has_had_company else 0
+        reconciler.comparer.listed_after = max(taken_at, self._asked_at.get(app.name, 0))
+        if app.is_syncing and taken_at and await reconciler.catch_up(subject):
+            return time.time()
+        return await reconciler.reconcile(subject)
 
     async def _may_reconcile(self, name: str) -> bool:
         """After a no, the grant wakes every app."""
@@ -135,6 +145,8 @@ class Controller:
             return False
         try:
             await self.installation.current()
+            if "/" in name:
+                await self.installation.guests.current(name.partition("/")[0])
         except ApiError as error:
             if not is_forbidden(error):
                 raise
@@ -143,40 +155,70 @@ class Controller:
         return True
 
     async def _show_unknown(self, name: str, reason: str) -> None:
-        app = self.installation.app(name)
-        if app and app.annotations.get(SKIP_RECONCILE) != "true":
-            status = status_of(app, Comparison(app).with_error("ComparisonError", reason), (), time.time())
+        app, api = self.installation.app(name), self.installation.api
+        if app and not app.is_skipped and not self.replicas.leaves_to_others(name):
+            comparison = Comparison(app).with_error("ComparisonError", reason)
             with contextlib.suppress(Overtaken, ApiError):
-                await Record(app, self.installation, self.events).save(status)
+                status = status_of(app, comparison, (), time.time(), api.namespace)
+                await Record(app, self.installation, self.events, api).save(status)
 
-    async def _used_resources(self) -> Places:
+    async def _requirements(self) -> list[Requirement]:
+        installation, site = self.installation, self.sites.own
         with contextlib.suppress(ApiError):
-            await self._discovery.refresh(after=0)
+            await self.world.discovery.refresh(after=0)
         with contextlib.suppress(TiphysError):
-            await self.installation.current()
-        unseen = [app for app in self.installation.all_apps() if not self._cache.knows(app.name)]
-        recorded = {place for app in unseen if is_deployed_here(app) for place in recorded_places(app)}
-        return resources_of(self._discovery, self.installation.settings, recorded | self._cache.places())
+            await installation.current()
+        clusters, places = installation.clusters, site.cache.places() if site else set()
+        for app in installation.all_apps():
+            if not (site and site.cache.knows(app.name)) and is_deployed_here(app, clusters):
+                places.update(recorded_places(app))
+        own = clusters.by_server.get(IN_CLUSTER_SERVER)
+        used = resources_of(self.world.discovery, installation.settings, places, own)
+        return requirements(installation.api.namespace, used, own)
 
     def _on_permits(self, lost: set[Need], gained: set[Need]) -> None:
+        site = self.sites.own
         if lost:  # each watch then meets the server's own verdict
             self.installation.reopen_watches()
-            self._cache.reopen_watches()
+            if site:
+                site.cache.reopen_watches()
         if gained:
-            self._sweep_is_due.set()
+            if site:
+                site.sweep_soon()
             self._on_settings()
+
+    def _on_replicas(self) -> None:
+        for name in [name for name in self._reconcilers if not self.replicas.claims(name)]:
+            self._retire(name)
+            self._deferred.add(name)
+        for name in list(filter(self.replicas.owns, self._deferred)):
+            self._deferred.discard(name)
+            self._scheduler.wake(name)
+
+    def _on_evicted(self) -> None:
+        """After a freeze, the watches may be far behind what others have done."""
+        self.installation.reopen_watches(relist=True)
+        for site in self.sites.all():
+            site.cache.reopen_watches(relist=True)
+
+    def _retire(self, name: str) -> None:
+        if reconciler := self._reconcilers.pop(name, None):
+            reconciler.is_retired = True
+            self.sites.release(reconciler.site, name)
+        self._headlines.forget(name)
+        self._remotes.keep_only(name, set())
+        self._neighbours.leave(name)
 
     async def _forget(self, app: Application) -> None:
         if reconciler := self._reconcilers.get(app.name):
-            await reconciler.release_hooks(app)
-            del self._reconcilers[app.name]
+            with contextlib.suppress(*([Unreachable] if reconciler.site.outage else [])):
+                await reconciler.release_hooks(app)
             self.events.emit(app, "ResourceDeleted", "The application was deleted")
         del self._deleted[app.name]
-        self._cache.forget(app.name)
-        self._headlines.forget(app.name)
-        self._remotes.keep_only(app.name, set())
+        self._retire(app.name)
         if not self.installation.app(app.name):
             self._asked_at.pop(app.name, None)
+            self._deferred.discard(app.name)
 
     def _on_app(self, old: Application | None, new: Application | None) -> None:
         if changed := new or old:
@@ -191,17 +233,19 @@ class Controller:
             self._neighbours.note_app(new)
             if not old or _asks_for_git(old, new):
                 self._asked_at[new.name] = time.monotonic()
-            self._scheduler.wake(new.name)
+            if new.name not in self._deferred:
+                self._scheduler.wake(new.name)
 
     def _on_settings(self) -> None:
-        if self._cache.configure(self.installation.settings):
-            self._sweep_is_due.set()
+        self.sites.reconsider()
         self._poller.reconsider()
         for app in self.installation.all_apps():
+            self._neighbours.note_app(app)  # its destination may stand for another cluster now
             self._scheduler.wake(app.name)
 
     def _on_remote(self, remote: Remote) -> None:
         self._poller.reconsider()
+        self.replicas.spread(repository_identity(remote.address.url))
         for name in self._remotes.users_of(remote):
             if name.startswith(USER_PREFIX):
                 self.app_sets.on_repository(name)
@@ -214,7 +258,7 @@ class Controller:
         revisions = None
         if app and reconciler and app.text("status", "sync", "status") != UNKNOWN and not app.is_syncing:
             with contextlib.suppress(Exception):  # the app's own run meets it again, and reports it
-                revisions = await reconciler.comparer.same_render_at(reconciler.subject(app))
+                revisions = await reconciler.comparer.same_render_at(self.installation.subject(app))
         if not app or revisions is None:
             self._scheduler.wake(name)
         elif revisions != revisions_in(app.section("status", "sync")):
@@ -228,52 +272,9 @@ class Controller:
                 reconciler.polled = not remote.failures
                 self._scheduler.wake_when_idle(name)
 
-    def _on_definition(self, old: tuple[str, str] | None, new: tuple[str, str] | None) -> None:
-        if old and new:
-            self._changed_groups.add(new[0].partition(".")[2])
-        self._kinds_changed.set()
-
     def _wake_if_known(self, name: str) -> None:
         if name in self._reconcilers:
             self._scheduler.wake(name)
-
-    async def _follow_kinds(self) -> None:
-        """Discovery trails the CRDs, so after a change it is read twice."""
-        seen = 0
-        while True:
-            await wait_for_event(self._kinds_changed, _DISCOVERY_SECONDS)
-            self._kinds_changed.clear()
-            groups, self._changed_groups = self._changed_groups, set()
-            for pause in (0.2, 1):
-                await asyncio.sleep(pause)
-                with contextlib.suppress(TiphysError):
-                    await self._discovery.refresh()
-                if seen != self._discovery.changes:
-                    seen = self._discovery.changes
-                    for name, reconciler in self._reconcilers.items():
-                        if reconciler.needs_discovery:
-                            self._scheduler.wake_when_idle(name)
-            # With another schema, the server may keep a field that it used to drop.
-            for name in {name for group in groups for name in self._cache.users_of(group)} & self._reconcilers.keys():
-                self._reconcilers[name].comparer.verdicts.clear()
-                self._scheduler.wake_when_idle(name)
-
-    async def _sweep_now_and_then(self) -> None:
-        while True:
-            try:
-                await self.installation.current()
-                self._sweep_is_due.clear()
-                await self._cache.sweep()
-            except TiphysError as error:
-                log.debug("the sweep will be tried again: %s", error)
-                await asyncio.sleep(2)
-            else:
-                self._around.swept.set()
-                await wait_for_event(self._sweep_is_due, _SWEEP_SECONDS)
-
-
-def _definition_version(body: Json) -> tuple[str, str]:
-    return body["metadata"]["name"], body["metadata"]["resourceVersion"]
 
 
 def _asks_for_git(old: Application, new: Application) -> bool:

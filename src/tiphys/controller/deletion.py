@@ -9,14 +9,14 @@ from tiphys.controller.comparer import Comparer
 from tiphys.controller.executor import Executor
 from tiphys.controller.neighbours import Neighbours
 from tiphys.controller.record import Overtaken, Record
+from tiphys.controller.site import Site
 from tiphys.controller.world import Subject
 from tiphys.engine.comparison import Comparison, Live, resource_states
 from tiphys.engine.status import status_while_deleting, with_conditions
-from tiphys.engine.support import reasons_to_keep_out
 from tiphys.engine.targets import Condition, Desired
 from tiphys.engine.teardown import HOOK_STAGES, OUR_FINALIZERS, Teardown, next_hook_phase, teardown_step
 from tiphys.host.concurrency import map_concurrently
-from tiphys.kube.errors import ApiError, Conflict, KindUnavailable
+from tiphys.kube.errors import ApiError, ClusterUnavailable, Conflict, KindUnavailable
 from tiphys.model.application import Application
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.finding import HEADLINE
@@ -24,6 +24,7 @@ from tiphys.model.live import LiveObject
 from tiphys.model.objects import Json
 
 _RETRY_SECONDS = 10
+_WAY_OUT = "To delete the app and leave its resources, remove its finalizers"
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Deleter:
     comparer: Comparer
     executor: Executor
     neighbours: Neighbours
+    site: Site
     since: float  # when this process learnt of the deletion, on the monotonic clock
     headline: Callable[[Application, Comparison], list[Condition]]
 
@@ -40,7 +42,9 @@ class Deleter:
         """Gives the time to look again, if no watch will tell."""
         try:
             while any(name in OUR_FINALIZERS for name in self.record.app.finalizers):
-                teardown, live = await self._next_step()
+                if not (step := await self._next_step()):
+                    return None
+                teardown, live = step
                 await self._carry_out(teardown)
                 if not teardown.finished:
                     await self._report(teardown, live)
@@ -50,15 +54,21 @@ class Deleter:
             return time.time() + _RETRY_SECONDS
         return None
 
-    async def _next_step(self) -> tuple[Teardown, Live]:
+    async def _next_step(self) -> tuple[Teardown, Live] | None:
         app, subject = self.record.app, self.subject
-        if reasons := reasons_to_keep_out(app, subject.project, subject.settings):
-            raise InvalidSpec(f"{reasons[0]}. To delete the app and leave its resources, remove its finalizers")
+        if reasons := subject.reasons:
+            raise InvalidSpec(f"{reasons[0]}. {_WAY_OUT}")
+        try:
+            await self.comparer.connect()
+        except ClusterUnavailable as error:
+            raise InvalidSpec(f"{error}. {_WAY_OUT}") from None
+        if not self.site.is_swept_for(app.name):
+            return None
         desired = await self._render(phase) if (phase := next_hook_phase(app)) else None
         live = await self.comparer.view(subject, desired)
         if not subject.safeguards.hand_over:
             return teardown_step(app, desired, live, time.time()), live
-        teardown = teardown_step(app, desired, live, time.time(), self.neighbours.family)
+        teardown = teardown_step(app, desired, live, time.time(), self.neighbours.family.around(app))
         is_for_good = not phase and (teardown.delete or teardown.hand_over)
         if is_for_good and (awaited := self.neighbours.not_caught_up(app, self.since)):
             return Teardown(waiting_for=f"waiting until {awaited[0]} has been compared", wake_at=time.time() + 1), live

@@ -34,7 +34,8 @@ class Executor:
     def __init__(self, world: World, cache: ClusterCache, comparer: Comparer, subject: Subject, find_app: Find) -> None:
         self.results: list[Result] = []  # kept here, so that an error in one action does not lose those of the others
         self._world, self._cache, self._comparer, self._subject = world, cache, comparer, subject
-        self._writer = Writer(world.client, world.discovery)
+        self._writer = world.writer(subject)
+        self._housekeeper = Writer(world.client, world.discovery)  # our finalizer is no matter of the app's rights
         self.tasks = TaskWriter(world, comparer.verdicts, subject)
         self._find_app = find_app
 
@@ -63,7 +64,7 @@ class Executor:
     async def release(self, hook: LiveObject) -> None:
         for _ in range(5):
             try:
-                return self._note(hook, await self._writer.release(hook))
+                return self._note(hook, await self._housekeeper.release(hook))
             except Conflict:
                 newer = await self._cache.reload(hook.kind, hook.key)
                 if not newer or newer.uid != hook.uid or HOOK_FINALIZER not in newer.finalizers:

@@ -7,6 +7,8 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from tiphys.controller.guests import Guests
+from tiphys.controller.world import Subject
 from tiphys.kube.applications import Applications, application_from
 from tiphys.kube.client import Client
 from tiphys.kube.discovery import APPLICATIONS, CONFIG_MAPS, PROJECTS, SECRETS, Served
@@ -17,7 +19,7 @@ from tiphys.model.clusters import CLUSTER_SELECTOR, Cluster, Clusters
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.logins import CERTIFICATES_NAME, KNOWN_HOSTS_NAME, SECRET_SELECTOR, Logins, StoredRepository
 from tiphys.model.objects import Json, dig
-from tiphys.model.settings import RBAC_NAME, SECRET_NAME, SETTINGS_NAME, Settings
+from tiphys.model.settings import PARAMETERS_NAME, RBAC_NAME, SECRET_NAME, SETTINGS_NAME, Settings, guest_namespaces
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +57,8 @@ class Installation:
             return mirror(served, convert, on_change, fieldSelector=f"metadata.name={name}")
 
         self.apps: Mirror[Application] = mirror(APPLICATIONS, application_from, self._on_app)
+        self.guests = Guests(self.api, self._on_app)
+        self._parameters: Mirror[Json] = named(CONFIG_MAPS, PARAMETERS_NAME, _data, self._on_parameters)
         self._projects: Mirror[Json] = mirror(PROJECTS, _project, self._changed)
         self._settings: Mirror[Settings] = named(
             CONFIG_MAPS, SETTINGS_NAME, lambda body: Settings.parse(_data(body)), self._changed
@@ -82,16 +86,18 @@ class Installation:
             "AppProjects": self._projects,
             SETTINGS_NAME: self._settings,
         }
-        self._mirrors = (*self._essential.values(), *self._for_logins, *self._for_accounts)
+        self._mirrors = (*self._essential.values(), self._parameters, *self._for_logins, *self._for_accounts)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as watches:
             for mirror in self._mirrors:
                 watches.create_task(mirror.run())
+            await self.guests.run()
 
-    def reopen_watches(self) -> None:
+    def reopen_watches(self, *, relist: bool = False) -> None:
         for mirror in self._mirrors:
-            mirror.reopen()
+            mirror.reopen(relist=relist)
+        self.guests.reopen(relist=relist)
 
     async def current(self) -> None:
         for mirror in self._essential.values():
@@ -157,10 +163,15 @@ class Installation:
         return "" if mirror.is_current else f"cannot read the cluster Secrets: {mirror.error or 'still listing'}"
 
     def app(self, name: str) -> Application | None:
+        if "/" in name:
+            return self.guests.app(name) or self.apps.items.get(name)
         return self.apps.items.get(item_name(self._namespace, name))
 
     def all_apps(self) -> list[Application]:
-        return list(filter(None, self.apps.items.values()))
+        return [*filter(None, self.apps.items.values()), *self.guests]
+
+    def subject(self, app: Application) -> Subject:
+        return Subject(app, self.project(app.project), self.settings, self.clusters, self.logins)
 
     def project(self, name: str) -> Json | None:
         return self._projects.items.get(item_name(self._namespace, name))
@@ -171,7 +182,7 @@ class Installation:
 
     def note(self, app: Application) -> None:
         """Take in the reply to a write of ours."""
-        self.apps.put(app.body)
+        (self.guests if app.is_guest else self.apps).put(app.body)
 
     def note_project(self, body: Json) -> None:
         self._projects.put(body)
@@ -203,6 +214,9 @@ class Installation:
     def _changed(self, *_: object) -> None:
         self._logins = self._clusters = None
         self._on_settings()
+
+    def _on_parameters(self, _: Json | None, parameters: Json | None) -> None:
+        self.guests.configure(guest_namespaces(parameters or {}))
 
     def _on_settings(self) -> None:
         for watcher in self.settings_watchers:

@@ -15,10 +15,12 @@ from tiphys.engine.explain.permissions import is_permission_error
 from tiphys.engine.explain.snapshot import Snapshot
 from tiphys.engine.plan import apply_task_of
 from tiphys.host.concurrency import in_thread, map_concurrently
-from tiphys.kube.discovery import PODS
+from tiphys.kube.applications import application_from
+from tiphys.kube.discovery import APPLICATIONS, PODS
 from tiphys.kube.errors import ApiError, Conflict
 from tiphys.kube.logbooks import read_logbook
 from tiphys.model import limits
+from tiphys.model.application import Application
 from tiphys.model.errors import InvalidSpec, TiphysError
 from tiphys.model.objects import GroupKind, Json, ResourceKey, dig
 from tiphys.sources.definitions import find_definitions
@@ -52,6 +54,7 @@ class Investigator:
             time.time(),
             rules,
             lambda target, path: places.of(target.body, target.origin, path),
+            subject.clusters,
             is_kept=is_kept,
         )
 
@@ -84,6 +87,8 @@ class Investigator:
             case questions.Lookup(key):
                 served = self._world.discovery.preferred.get(key.group_kind)
                 return (served and await self._world.client.find(served.path(key.namespace, key.name))) or {}
+            case questions.OtherApps():
+                return await self._other_apps()
             case questions.LogTail(pod, container, previous):
                 return await self._log_tail(pod, container, previous)
             case questions.DryRun(key):
@@ -96,7 +101,15 @@ class Investigator:
                     lambda: [place for one in set(snapshots) for place in find_definitions(one, kind)]
                 )
             case _:
-                return await read_logbook(self._world.client, self._subject.app)
+                return await read_logbook(self._world.home, self._subject.app)
+
+    async def _other_apps(self) -> list[Application]:
+        if self._world.known_apps:
+            return self._world.known_apps()
+        app = self._subject.app
+        home = app.text("status", "controllerNamespace") if app.is_guest else app.key.namespace
+        lists = [await self._world.home.items(APPLICATIONS.path(name)) for name in {home, app.key.namespace} - {""}]
+        return [application_from(body, home) for bodies in lists for body in bodies]
 
     async def _list(self, listing: questions.Listing) -> list[Json]:
         if not (served := self._world.discovery.preferred.get(listing.kind)):

@@ -1,15 +1,19 @@
-"""What each app last found in Git, for the others: before one deletes an object, it must know who else wants it."""
+"""What each app last found in Git, for the others: before one deletes an object, it must know who else wants it.
+
+For an app that this replica has not compared, its status speaks.
+"""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tiphys.controller.installation import Installation
 from tiphys.engine.comparison import Comparison
 from tiphys.engine.dependencies import dependencies_of
 from tiphys.engine.family import Family, declared_in_status
-from tiphys.model.application import SKIP_RECONCILE, Application
+from tiphys.engine.hearsay import brings_apps_by_status, has_compared, is_well_by_status
+from tiphys.model.application import Application
 from tiphys.model.live import HEALTHY, SYNCED
 from tiphys.model.objects import APPLICATION, ResourceKey
 from tiphys.model.source import repository_identity, sources_in
@@ -24,9 +28,13 @@ _PATIENCE_WITH_A_STRANGER = 5  # a new app on another repository
 
 class _Seen(NamedTuple):
     began: float  # on the monotonic clock
-    declared: frozenset[ResourceKey]
     is_well: bool
     brings_apps: bool  # its next sync adds or changes child apps, which may declare anything
+
+
+class _Declared(NamedTuple):
+    server: str = ""
+    keys: frozenset[ResourceKey] = frozenset()
 
 
 class Neighbours:
@@ -34,79 +42,79 @@ class Neighbours:
         self,
         installation: Installation,
         remotes: Remotes,
+        is_elsewhere: Callable[[str], bool],
         wake: Callable[[str], None],
         relist: Callable[[Remote, float], object],
     ) -> None:
-        self.family = Family(self._app, self._declarers, lambda: self._declared_by.keys())
+        """`is_elsewhere` says whether another replica has the app."""
         self._installation, self._remotes, self._wake, self._relist = installation, remotes, wake, relist
+        self._is_elsewhere = is_elsewhere
         self._seen: dict[str, _Seen] = {}
-        self._declared_by: defaultdict[ResourceKey, set[str]] = defaultdict(set)
-        self._unseen: dict[str, frozenset[ResourceKey]] = {}
+        self._declared: dict[str, _Declared] = {}
+        self._declarers: defaultdict[str, dict[ResourceKey, tuple[str, ...]]] = defaultdict(dict)  # by server
+        self._strays: dict[str, set[ResourceKey]] = {}
         self._waiting_for: dict[str, set[str]] = {}
         self._dependencies: dict[str, list[str]] = {}
 
+    @property
+    def family(self) -> Family:
+        return Family(self._app, self._declarers.__getitem__, self._installation.clusters, self._is_staying)
+
     def note_app(self, app: Application) -> None:
-        """Until it has been compared, its status speaks for it."""
         if names := dependencies_of(app):
             self._dependencies[app.name] = names
         else:
             self._dependencies.pop(app.name, None)
         self._wake_dependents_of(app.name)
         if app.name not in self._seen:
-            self._index(app.name, self._unseen.get(app.name, frozenset()), declared := declared_in_status(app))
-            self._unseen[app.name] = declared
+            self._declare(app.name, _Declared(self._installation.clusters.server_of(app), declared_in_status(app)))
+            if self._is_elsewhere(app.name):
+                self._answer(app.name)
 
     def publish(self, comparison: Comparison, began: float) -> None:
-        app, known = comparison.app, self._seen.get(comparison.app.name)
-        if not (current := self._installation.app(app.name)) or current.uid != app.uid:
-            return  # it was deleted meanwhile
-        before = known.declared if known else self._unseen.pop(app.name, frozenset())
-        declared = before
-        if comparison.desired:
-            declared = frozenset(one.key for one in comparison.desired.resources if not one.directives.skipped)
+        app = comparison.app
+        if not (current := self._installation.app(app.name)) or current.uid != app.uid or self._is_elsewhere(app.name):
+            return  # it has gone meanwhile
         is_automated = not comparison.errors and app.spec.automated is not None
         brings_apps = is_automated and any(
             one.key.group_kind == APPLICATION and one.target and one.differs for one in comparison.resources
         )
-        is_well = (comparison.sync, comparison.health) == (SYNCED, HEALTHY)
-        self._seen[app.name] = _Seen(began, before if declared == before else declared, is_well, brings_apps)
-        if declared != before:
-            self._index(app.name, before, declared)
-            for owner in {one.live.app for one in comparison.resources if one.live} - {"", app.name}:
-                self._wake(owner)
+        self._seen[app.name] = _Seen(began, (comparison.sync, comparison.health) == (SYNCED, HEALTHY), brings_apps)
+        self._strays.pop(app.name, None)
+        if comparison.desired:
+            keys = frozenset(one.key for one in comparison.desired.resources if not one.directives.skipped)
+            self._declare(app.name, _Declared(self._installation.clusters.server_of(app), keys))
+            if strays := {one.key for one in comparison.resources if one.is_stray}:
+                self._strays[app.name] = strays
         if not brings_apps:
             self._answer(app.name)
 
+    def leave(self, name: str) -> None:
+        """This replica no longer compares it."""
+        for known in (self._seen, self._strays, self._waiting_for):
+            known.pop(name, None)
+        if app := self._installation.app(name):
+            self.note_app(app)
+
     def forget(self, name: str) -> None:
-        known = self._seen.pop(name, None)
-        self._index(name, known.declared if known else self._unseen.pop(name, frozenset()), frozenset())
-        self._waiting_for.pop(name, None)
-        self._dependencies.pop(name, None)
+        self._declare(name, _Declared())
+        for known in (self._seen, self._strays, self._waiting_for, self._dependencies, self._declared):
+            known.pop(name, None)
         self._answer(name)
         self._wake_dependents_of(name)
 
     def not_caught_up(self, app: Application, since: float) -> tuple[str, ...]:
         """The apps whose word is still needed before `app` deletes anything. It is woken once they have given it."""
-        waited = time.monotonic() - since
-        own = self._remotes.used_by(app.name)
-        identities = {repository_identity(remote.address.url) for remote in own}
-        behind = []
+        waited, clusters = time.monotonic() - since, self._installation.clusters
+        own, server = self._remotes.used_by(app.name), clusters.server_of(app)
+        identities, behind = set(map(_identity, own)), []
         for other in self._installation.all_apps() if waited < _PATIENCE_SECONDS else ():
-            if other.name == app.name or other.deleting_since or other.annotations.get(SKIP_RECONCILE) == "true":
+            if other.name == app.name or other.deleting_since or other.is_skipped:
                 continue
-            shared = [one for one in self._remotes.used_by(other.name) if one in own or _identity(one) in identities]
-            seen = self._seen.get(other.name)
-            urls = (str(source.get("repoURL")) for source in sources_in(other.section("spec")))
-            if (
-                not seen
-                and waited > _PATIENCE_WITH_A_STRANGER
-                and identities.isdisjoint(map(repository_identity, urls))
-            ):
-                continue
-            is_bringing = (
-                seen and shared and seen.brings_apps and (other.is_syncing or waited < _PATIENCE_WITH_A_PARENT)
-            )
-            if not self._is_current(other.name, shared, own, since) or is_bringing:
+            is_current, brings_apps = self._standing(other, own, identities, since)
+            is_bringing = brings_apps and (other.is_syncing or waited < _PATIENCE_WITH_A_PARENT)
+            # A parent on our own cluster may bring an app for any other.
+            if is_bringing or (not is_current and (clusters.server_of(other) == server or _is_parent(other))):
                 behind.append(other.name)
         self._wait(app.name, behind)
         return tuple(sorted(behind))
@@ -116,12 +124,25 @@ class Neighbours:
         own = self._remotes.used_by(app.name)
 
         def is_ready(name: str) -> bool:
-            other = self._installation.app(name)
-            if not other or not self._is_current(name, self._remotes.used_by(name), own, since):
+            if not (other := self._installation.app(name)) or other.is_syncing or other.deleting_since:
                 return False
-            return self._seen[name].is_well and not other.is_syncing and not other.deleting_since
+            if self._is_elsewhere(name):
+                return self._is_current_elsewhere(other, own) and is_well_by_status(other)
+            return self._is_current(name, self._remotes.used_by(name), own, since) and self._seen[name].is_well
 
         return tuple(name for name in names if not is_ready(name))
+
+    def _standing(self, other: Application, own: list[Remote], identities: set[str], since: float) -> tuple[bool, bool]:
+        """Whether it has compared what the asker has, and whether it is about to bring apps from that."""
+        urls = (str(source.get("repoURL")) for source in sources_in(other.section("spec")))
+        seen, is_elsewhere = self._seen.get(other.name), self._is_elsewhere(other.name)
+        if not seen and identities.isdisjoint(map(repository_identity, urls)):
+            is_known = is_elsewhere and has_compared(other, lambda *_: None)
+            return is_known or time.monotonic() > since + _PATIENCE_WITH_A_STRANGER, False
+        if is_elsewhere:
+            return self._is_current_elsewhere(other, own), brings_apps_by_status(other)
+        shared = [one for one in self._remotes.used_by(other.name) if one in own or _identity(one) in identities]
+        return self._is_current(other.name, shared, own, since), bool(seen and shared and seen.brings_apps)
 
     def _is_current(self, name: str, remotes: list[Remote], own: list[Remote], since: float) -> bool:
         """If not, it is hurried. A remote that the asker does not use may be its repository by another address."""
@@ -135,6 +156,15 @@ class Neighbours:
         if is_outdated := any(remote.changed_at > seen.began for remote in remotes):
             self._wake(name)
         return not unlisted and not is_outdated
+
+    def _is_current_elsewhere(self, other: Application, own: list[Remote]) -> bool:
+        """Its replica hears of each commit that we see."""
+
+        def listed_commit(url: str, revision: str) -> str | None:
+            same = (remote for remote in own if _identity(remote) == repository_identity(url))
+            return next((remote.listed_commit(revision) for remote in same), None)
+
+        return has_compared(other, listed_commit)
 
     def _wake_dependents_of(self, name: str) -> None:
         for dependent, names in self._dependencies.items():
@@ -154,21 +184,33 @@ class Neighbours:
                 del self._waiting_for[waiter]
                 self._wake(waiter)
 
-    def _index(self, name: str, before: frozenset[ResourceKey], now: frozenset[ResourceKey]) -> None:
-        for key in before - now:
-            self._declared_by[key].discard(name)
-            if not self._declared_by[key]:
-                del self._declared_by[key]
-        for key in now - before:
-            self._declared_by[key].add(name)
+    def _declare(self, name: str, now: _Declared) -> None:
+        if (before := self._declared.get(name, _Declared())) == now:
+            return
+        self._declared[name] = now
+        kept = before.keys & now.keys if before.server == now.server else frozenset()
+        old, new = self._declarers[before.server], self._declarers[now.server]
+        for key in before.keys - kept:
+            if others := tuple(other for other in old.pop(key) if other != name):
+                old[key] = others
+        for key in now.keys - kept:
+            new[key] = (*new.get(key, ()), name)
+        changed = (before.keys | now.keys) - kept
+        for holder, strays in self._strays.items():  # whether they are handed over or held may change
+            if not strays.isdisjoint(changed):
+                self._wake(holder)
 
     def _app(self, key: ResourceKey) -> Application | None:
-        return app if (app := self._installation.app(key.name)) and app.key == key else None
+        return self._installation.app(f"{key.namespace}/{key.name}")
 
-    def _declarers(self, key: ResourceKey) -> Iterator[str]:
-        apps = map(self._installation.app, self._declared_by.get(key, ()))
-        return (app.name for app in apps if app and not app.deleting_since)
+    def _is_staying(self, name: str) -> bool:
+        app = self._installation.app(name)
+        return app is not None and not app.deleting_since
 
 
 def _identity(remote: Remote) -> str:
     return repository_identity(remote.address.url)
+
+
+def _is_parent(app: Application) -> bool:
+    return any(kind.group_kind == APPLICATION for kind in app.recorded_kinds)

@@ -13,12 +13,12 @@ from tiphys.controller.safe_steps import SafeSteps
 from tiphys.controller.world import Subject
 from tiphys.engine import operation_state as states
 from tiphys.engine.auto_sync import STOPPED_BY_PAUSE, Decision
-from tiphys.engine.comparison import Comparison
+from tiphys.engine.calendar import BLOCKED_BY_WINDOW
+from tiphys.engine.comparison import Comparison, Live
 from tiphys.engine.plan import Run
 from tiphys.engine.preflight import with_what_is_in_the_way
 from tiphys.engine.progress import Progress
 from tiphys.engine.step import Step, give_way, terminate
-from tiphys.engine.support import reasons_to_keep_out
 from tiphys.kube.errors import ApiError, Conflict, KindUnavailable
 from tiphys.model.errors import InvalidSpec, TiphysError
 from tiphys.model.fields import Fields
@@ -54,7 +54,9 @@ class OperationRunner:
             self.state = states.started(decision.operation or app.operation or {}, time.time())
         elif self.state["phase"] == TERMINATING or app.operation is None:
             return await self.terminate()
-        elif retry_at := states.retry_at(self.state):
+        if self._waits_for_a_window():
+            return None
+        if retry_at := states.retry_at(self.state):
             if why := self._reason_to_give_way(successor):
                 return await self._give_way(Step(states.progress_of(self.state).saying(why, FAILED)), latest, successor)
             if retry_at > time.time() and not decision.retries_now:
@@ -62,6 +64,20 @@ class OperationRunner:
                 return None
             self.state = states.retried(self.state)
         return await self._run_or_fail(latest, successor)
+
+    def _waits_for_a_window(self) -> bool:
+        """As in Argo CD, it stays Running, and goes on from where it was once a window lets it."""
+        operation, now = self.state.get("operation"), time.time()
+        if self.subject.reasons or not (calendar := self.subject.calendar).windows or dig(operation, "sync", "dryRun"):
+            return False
+        began = parse_time(self.state.get("startedAt")) if states.progress_of(self.state).results else None
+        why = calendar.objection(now, by_hand=not dig(operation, "initiatedBy", "automated"), began=began)
+        if why:
+            self.state, self.wake_at = (
+                self.state | {"message": f"{BLOCKED_BY_WINDOW}: {why}"},
+                calendar.next_change(now),
+            )
+        return bool(why)
 
     async def _run_or_fail(self, latest: Comparison, successor: Json | None) -> None:
         try:
@@ -167,7 +183,7 @@ class OperationRunner:
     async def _halt(self, comparison: Comparison, progress: Progress) -> None:
         message = "; ".join(comparison.errors)
         is_outage = comparison.git_is_down or (comparison.desired is not None and comparison.live is None)
-        if progress.results and is_outage:
+        if comparison.cluster_is_down or (progress.results and is_outage):
             # Half a sync is better carried on than started over, hooks and all.
             self.state = states.with_progress(self.state, progress.saying(f"waiting: {message}"))
         else:
@@ -176,11 +192,11 @@ class OperationRunner:
     async def terminate(self) -> None:
         self.state = self.record.app.operation_state | {"phase": TERMINATING}
         subject, progress = self.subject, states.progress_of(self.state)
-        may_write = not reasons_to_keep_out(subject.app, subject.project, subject.settings)
-        try:
-            live = await self.comparer.view(subject, None) if may_write else {}
-        except KindUnavailable:
-            live = {}
+        live: Live = {}
+        if not subject.reasons:
+            with contextlib.suppress(KindUnavailable):
+                await self.comparer.connect()
+                live = await self.comparer.view(subject, None)
         await self._end(await self._clean_up(terminate(live, progress)))
 
     async def _clean_up(self, last: Step) -> Progress:

@@ -19,7 +19,6 @@ from tiphys.engine.needs import (
     Resource,
     by_purpose,
     by_scope,
-    requirements,
     scope_of,
 )
 from tiphys.host.concurrency import wait_for_event
@@ -27,6 +26,7 @@ from tiphys.kube.client import Client
 from tiphys.kube.discovery import Discovery
 from tiphys.kube.errors import ApiError, Unreachable
 from tiphys.kube.reviews import Rules, own_identity, own_rules, unmet
+from tiphys.model.clusters import Cluster
 from tiphys.model.objects import GroupKind
 from tiphys.model.settings import Settings
 
@@ -43,11 +43,11 @@ class Permits:
         self,
         client: Client,
         namespace: str,
-        used: Callable[[], Awaitable[Places]],
+        required: Callable[[], Awaitable[list[Requirement]]],
         on_change: Callable[[set[Need], set[Need]], None],
     ) -> None:
         """`on_change` is given what was lost and what was gained."""
-        self._client, self._namespace, self._used, self._on_change = client, namespace, used, on_change
+        self._client, self._namespace, self._find_required, self._on_change = client, namespace, required, on_change
         self._identity = Identity("")
         self._required: list[Requirement] = []
         self._missing: list[Requirement] = []
@@ -91,7 +91,7 @@ class Permits:
             await asyncio.sleep(_GLANCE_SECONDS)
 
     async def _glance(self) -> None:
-        required = requirements(self._namespace, await self._used())
+        required = await self._find_required()
         rules = await own_rules(self._client, self._namespace)
         lifetime = _REVIEW_SECONDS if rules.is_complete and not self._missing else _REVIEW_SECONDS_IN_DOUBT
         if (rules, required) == (self._rules, self._required) and time.monotonic() < self._reviewed_at + lifetime:
@@ -124,10 +124,18 @@ class Permits:
         )
 
 
-def resources_of(discovery: Discovery, settings: Settings, kinds: Iterable[tuple[GroupKind, str]]) -> Places:
+def resources_of(
+    discovery: Discovery, settings: Settings, kinds: Iterable[tuple[GroupKind, str]], own: Cluster | None
+) -> Places:
     """From kinds, each with a namespace that holds one. Those not served, or excluded, are left out."""
     places: defaultdict[Resource, set[str]] = defaultdict(set)
     for kind, namespace in kinds:
-        if (served := discovery.preferred.get(kind)) and not settings.excludes(kind):
+        served = discovery.preferred.get(kind)
+        if (
+            served
+            and own
+            and not settings.excludes(kind)
+            and not own.objection_to(namespace if served.namespaced else "")
+        ):
             places[kind.group, served.plural].add(namespace if served.namespaced else "")
     return places

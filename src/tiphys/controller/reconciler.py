@@ -1,6 +1,5 @@
 """One app's reconcile loop: compare, sync if asked or due, and write the status."""
 
-import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
@@ -8,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from tiphys.controller.automation import Automation
 from tiphys.controller.chronicle import Chronicle
-from tiphys.controller.comparer import Comparer
+from tiphys.controller.comparer import Comparer, recorded_objects
 from tiphys.controller.deletion import Deleter
 from tiphys.controller.events import Events
 from tiphys.controller.executor import Executor
@@ -18,27 +17,29 @@ from tiphys.controller.investigator import Investigator
 from tiphys.controller.neighbours import Neighbours
 from tiphys.controller.operations import OperationRunner
 from tiphys.controller.record import Overtaken, Record
+from tiphys.controller.replicas import Replicas
 from tiphys.controller.safe_steps import SafeSteps
-from tiphys.controller.world import Subject, World
+from tiphys.controller.site import Site, Tenant
+from tiphys.controller.world import Subject
 from tiphys.engine import operation_state as states
 from tiphys.engine.auto_sync import Decision, after_heal
 from tiphys.engine.comparison import Comparison
 from tiphys.engine.explain import explain
 from tiphys.engine.holds import review_holds
 from tiphys.engine.marks import conditions_of_marks, marks_for
+from tiphys.engine.orphans import ORPHAN_WARNING, counts_as_orphan, orphan_warning, warns_of_orphans
 from tiphys.engine.status import status_of, with_conditions
 from tiphys.engine.targets import Condition
-from tiphys.engine.teardown import hook_finalizers
+from tiphys.engine.teardown import OUR_FINALIZERS, hook_finalizers
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.applications import Edits
-from tiphys.kube.cache import ClusterCache
 from tiphys.kube.errors import Conflict, Unreachable
 from tiphys.model.application import REFRESH, Application
 from tiphys.model.directives import HOOK_FINALIZER
 from tiphys.model.errors import TiphysError
 from tiphys.model.finding import HEADLINE, Finding
 from tiphys.model.live import UNKNOWN
-from tiphys.model.objects import Json
+from tiphys.model.objects import Json, ResourceKey
 from tiphys.model.pause import pause_at
 from tiphys.model.times import format_time
 
@@ -48,36 +49,41 @@ _PATIENCE_SECONDS = 15
 
 @dataclass(frozen=True)
 class Surroundings:
-    world: World
-    cache: ClusterCache
     installation: Installation
+    replicas: Replicas
     events: Events
     headlines: Headlines
     neighbours: Neighbours
-    swept: asyncio.Event  # set once strays of every kind have been looked for
 
 
 class Reconciler:
-    def __init__(self, surroundings: Surroundings) -> None:
-        self.comparer = Comparer(surroundings.world)
+    def __init__(self, subject: Subject, site: Site, surroundings: Surroundings) -> None:
+        self.site, self._subject, self._name, self._around = site, subject, subject.app.name, surroundings
         self.polled = False  # the next run records its time, even if nothing has changed
-        self.needs_discovery = False
-        self._around = surroundings
-        self._chronicle = Chronicle(surroundings.world, self.comparer, surroundings.events)
-        self._automation = Automation(
-            surroundings.world, self.comparer, surroundings.neighbours, surroundings.installation.app
-        )
+        self.is_retired = False  # for good: another replica may have acted since
+        home = site.world.home.fenced(self._fence)
+        client = home if site.world.client is site.world.home else site.world.client.fenced(self._fence)
+        self._world = world = replace(site.world, home=home, client=client)
+        self._api = replace(surroundings.installation.api, client=home)
+        self.comparer = Comparer(world)
+        self._needs_discovery = False
+        self._chronicle = Chronicle(world, self.comparer, surroundings.events)
+        self._automation = Automation(world, self.comparer, surroundings.neighbours, surroundings.installation.app)
+        site.tenants[self._name] = Tenant(lambda: self._needs_discovery, self.comparer.verdicts.clear)
         self._attempt: tuple[object, SafeSteps] | None = None
         self._deleting_since = 0.0
         self._troubled_since: float | None = None
 
     def subject(self, app: Application) -> Subject:
-        installation = self._around.installation
-        return Subject(app, installation.project(app.project), installation.settings, installation.logins)
+        """The same for the length of a run, whose cluster must not change under it."""
+        if self._subject.app is not app:
+            self._subject = replace(self._subject, app=app)
+        return self._subject
 
-    async def reconcile(self, app: Application) -> float | None:
+    async def reconcile(self, subject: Subject) -> float | None:
         """Gives the time at which to run again, if no watch will tell."""
-        record = Record(app, self._around.installation, self._around.events)
+        app, self._subject = subject.app, subject
+        record = Record(app, self._around.installation, self._around.events, self._api)
         try:
             wake_at = await (self._delete(record) if app.deleting_since else self._keep(record))
         except Overtaken:
@@ -88,10 +94,33 @@ class Reconciler:
         self._troubled_since = None
         return wake_at
 
+    async def catch_up(self, subject: Subject) -> bool:
+        """For a sync that another replica began, whose last writes our watches may not have brought yet.
+
+        Whether the app itself was out of date.
+        """
+        app = subject.app
+        hooks = {ResourceKey.from_row(row) for row in app.sync_results if row.get("hookType")}
+        with contextlib.suppress(TiphysError):
+            for key, kind in recorded_objects(app).items():
+                if key in hooks and subject.reaches(key):
+                    await self.site.cache.reload(kind, key)
+        if newest := await self._api.find(app.name):
+            self._around.installation.note(newest)
+        return not newest or newest.version != app.version
+
     async def release_hooks(self, app: Application) -> None:
         """Our finalizer must not outlive the sync that needed it, however that ended."""
-        held = [found for found in self._around.cache.tracked_by(app.name) if HOOK_FINALIZER in found.finalizers]
-        await map_concurrently(self._executor(app).release, held)
+        held = [found for found in self.site.cache.tracked_by(app.name) if HOOK_FINALIZER in found.finalizers]
+        if held:
+            await map_concurrently(self._executor(app).release, held)
+
+    def _fence(self) -> None:
+        replicas = self._around.replicas
+        if self.is_retired or not replicas.claims(self._name):
+            raise Unreachable("the app has gone to another replica")
+        if not replicas.is_fresh:
+            raise Unreachable("the lease of this replica has not been renewed")
 
     async def _keep(self, record: Record) -> float | None:
         await self._take_refresh(record.app)
@@ -113,9 +142,19 @@ class Reconciler:
         began, subject, neighbours = time.monotonic(), self.subject(app), self._around.neighbours
         comparison = await self.comparer.compare(subject)
         neighbours.publish(comparison, began)
-        return replace(
-            comparison, holds=review_holds(comparison, app, neighbours.family, subject.safeguards, time.time())
-        )
+        holds = review_holds(comparison, app, neighbours.family.around(app), subject.safeguards, time.time())
+        return replace(comparison, holds=holds)
+
+    def _orphan_warnings(self, comparison: Comparison) -> list[Condition]:
+        app, rules = comparison.app, self.subject(comparison.app).rules
+        if not warns_of_orphans(rules) or not app.destination_namespace or comparison.live is None:
+            self.site.orphans.forget(app.name)
+            return []
+        if (found := self.site.orphans.candidates(app.name, app.destination_namespace)) is None:
+            shown = (row for row in app.conditions if row.get("type") == ORPHAN_WARNING)
+            return [Condition(ORPHAN_WARNING, str(row.get("message"))) for row in shown]
+        unmanaged = (key for key, owner in found.items() if not self._around.installation.app(owner))
+        return orphan_warning(key for key in unmanaged if key not in comparison.live and counts_as_orphan(rules, key))
 
     async def _sync(self, record: Record, comparison: Comparison, decision: Decision) -> float | None:
         runner = self._runner(record, lambda state: self._save(record, comparison, decision.conditions, state))
@@ -123,24 +162,33 @@ class Reconciler:
         if decision.healed:
             self._chronicle.fights = after_heal(self._chronicle.fights, decision.healed, time.time())
         # The same write that ends a sync shows its effect, so no reader sees Succeeded beside a stale status.
-        synced = Application(record.app.body | {"status": record.app.status | {"operationState": runner.state}})
+        synced = record.app.with_body({"status": record.app.status | {"operationState": runner.state}})
         await self._save(record, await self._compare(synced), decision.conditions, runner.state)
         return runner.wake_at
 
     async def _delete(self, record: Record) -> float | None:
         app, around = record.app, self._around
         self._deleting_since = self._deleting_since or time.monotonic()
-        await around.world.discovery.refresh(after=0)
         if not states.has_ended(app.operation_state):
             runner = self._runner(record, lambda state: record.save({"operationState": state}))
             await runner.terminate()
             await record.save({"operationState": runner.state}, {("operation",): None})
-        await around.swept.wait()
         subject, executor = self.subject(record.app), self._executor(record.app)
+        if subject.clusters.lacks(app) and not around.installation.clusters_problem:
+            await self._let_go(record)
+            return None
         deleter = Deleter(
-            record, subject, self.comparer, executor, around.neighbours, self._deleting_since, self._headline
+            record, subject, self.comparer, executor, around.neighbours, self.site, self._deleting_since, self._headline
         )
         return await deleter.advance()
+
+    async def _let_go(self, record: Record) -> None:
+        """As in Argo CD: with its cluster's Secret gone, nothing of the app can be reached any more."""
+        app = record.app
+        if (kept := [name for name in app.finalizers if name not in OUR_FINALIZERS]) != app.finalizers:
+            await record.save({}, {("metadata", "finalizers"): kept})
+            message = "Its cluster is not registered, so the application's resources were left there"
+            self._around.events.emit(app, "ResourcesLeft", message, warning=True)
 
     def _runner(self, record: Record, save: Callable[[Json], Awaitable[None]]) -> OperationRunner:
         subject, executor = self.subject(record.app), self._executor(record.app)
@@ -156,25 +204,28 @@ class Reconciler:
         if (refresh := app.annotations.get(REFRESH)) is None:
             return
         self.comparer.renderer.forget(only_errors=refresh != "hard")
+        self.site.orphans.hurry(app.name)
         if refresh == "hard":
             self.comparer.verdicts.clear()
-            for remote in self._around.world.remotes.used_by(app.name):
+            for remote in self._world.remotes.used_by(app.name):
                 if remote.address.chart:  # a version can be published again
                     remote.forget_downloads()
-            await self._around.world.discovery.refresh(after=self.comparer.listed_after)
+            if not self.site.outage:
+                await self._world.discovery.refresh(after=self.comparer.listed_after)
 
     async def _save(
         self, record: Record, comparison: Comparison, conditions: tuple[Condition, ...] = (), state: Json | None = None
     ) -> None:
         app, now = record.app, time.time()
-        outlook = Application(app.body | {"status": app.status | {"operationState": state}}) if state else app
+        outlook = app.with_body({"status": app.status | {"operationState": state}}) if state else app
         marks = marks_for(app, comparison, state if state and states.has_ended(state) else None, now)
         conditions = (
             *self._headline(outlook, comparison),
             *conditions,
+            *self._orphan_warnings(comparison),
             *conditions_of_marks(app, comparison, marks, now),
         )
-        status = status_of(app, comparison, conditions, now)
+        status = status_of(app, comparison, conditions, now, self._api.namespace)
         others: Edits = {("metadata", "annotations", name): value for name, value in marks.items()}
         if state is not None:
             is_followed = comparison.desired and app.spec.automated
@@ -191,7 +242,7 @@ class Reconciler:
         ):
             status["reconciledAt"] = format_time(now)
         self.polled = False
-        self.needs_discovery = bool(comparison.unserved or comparison.errors) or "Helm" in comparison.source_types
+        self._needs_discovery = bool(comparison.unserved or comparison.errors) or "Helm" in comparison.source_types
         await record.save(status, others, refreshed=True)
 
     def _headline(self, app: Application, comparison: Comparison) -> list[Condition]:
@@ -202,9 +253,9 @@ class Reconciler:
             return []
         # What our own comparison found would only be an echo.
         conditions = [row for row in app.conditions if row.get("type") in ("DeletionError", "SyncError")]
-        app = Application(app.body | {"status": app.status | {"conditions": conditions}})
+        app = app.with_body({"status": app.status | {"conditions": conditions}})
         investigator = Investigator(
-            self._around.world, self.comparer, self.subject(app), replace(comparison, app=app), is_kept=True
+            self._world, self.comparer, self.subject(app), replace(comparison, app=app), is_kept=True
         )
         return await investigator.run(explain)
 
@@ -228,6 +279,4 @@ class Reconciler:
             await record.save(unknown | {"conditions": conditions})
 
     def _executor(self, app: Application) -> Executor:
-        return Executor(
-            self._around.world, self._around.cache, self.comparer, self.subject(app), self._around.installation.app
-        )
+        return Executor(self._world, self.site.cache, self.comparer, self.subject(app), self._around.installation.app)

@@ -2,7 +2,7 @@
 
 from tiphys.controller.events import Events
 from tiphys.controller.installation import Installation
-from tiphys.kube.applications import Edits
+from tiphys.kube.applications import Applications, Edits
 from tiphys.kube.errors import Conflict, NotFound
 from tiphys.model.application import DELETION_APPROVED, PAUSE, REFRESH, Application
 from tiphys.model.objects import Json, dig
@@ -18,9 +18,9 @@ class Overtaken(Exception):
 class Record:
     """One run's hold on an app. Each write carries the version that it was decided on."""
 
-    def __init__(self, app: Application, installation: Installation, events: Events) -> None:
+    def __init__(self, app: Application, installation: Installation, events: Events, api: Applications) -> None:
         self.app = app
-        self._installation, self._events = installation, events
+        self._installation, self._events, self._api = installation, events, api
         self._refresh = app.annotations.get(REFRESH)
 
     @property
@@ -42,7 +42,7 @@ class Record:
             answers = refreshed and self._refresh is not None and before.annotations.get(REFRESH) == self._refresh
             answer: Edits = {("metadata", "annotations", REFRESH): None} if answers else {}
             try:
-                self.app = await self._installation.api.edit(before, edits | answer)
+                self.app = await self._api.edit(before, edits | answer)
             except Conflict:
                 await self._catch_up(edits)
             except NotFound:
@@ -56,7 +56,7 @@ class Record:
         raise Overtaken
 
     async def _catch_up(self, edits: Edits) -> None:
-        newest = await self._installation.api.find(self.app.name)
+        newest = await self._api.find(self.app.name)
         if newest:
             self._installation.note(newest)
         touches_finalizers = ("metadata", "finalizers") in edits

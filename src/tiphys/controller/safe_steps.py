@@ -61,7 +61,7 @@ class SafeSteps:
     def _spare(
         self, plan: Plan, writer: TaskWriter, run: Run, comparison: Comparison, latest: Comparison, app: Application
     ) -> Plan:
-        family, switches = self._neighbours.family, writer.subject.safeguards
+        family, switches = self._neighbours.family.around(app), writer.subject.safeguards
         is_approved = plan.deletion_approved and not app.is_approved_in_advance(time.time())
         plan = with_heirs(replace(plan, deletion_approved=is_approved), comparison, family, switches)
         if run.operation.automated:

@@ -29,6 +29,9 @@ class Scheduler:
         self._has_unhurried = asyncio.Event()
         self._stopped = False
 
+    def running(self) -> list[str]:
+        return list(self._running)
+
     def wake(self, name: str) -> None:
         if self._stopped:
             return

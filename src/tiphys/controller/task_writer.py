@@ -21,7 +21,7 @@ class TaskWriter:
 
     def writer_for(self, task: Task, *, dry_run: bool = False) -> Writer:
         records = not task.options.enabled("ServerSideApply")
-        return Writer(self.world.client, self.world.discovery, dry_run, records)
+        return self.world.writer(self.subject, dry_run=dry_run, records=records)
 
     def was_just_accepted(self, task: Task) -> bool:
         """By the comparison's own dry run."""

@@ -44,7 +44,7 @@ class Verdicts:
     """One app's."""
 
     def __init__(self, dry_runs: Writer, live_state: LiveState, scripts: Scripts) -> None:
-        self._dry_runs, self._live_state, self._scripts = dry_runs, live_state, scripts
+        self.dry_runs, self._live_state, self._scripts = dry_runs, live_state, scripts
         self._known: dict[bytes, _Known] = {}
         self._banned: dict[tuple[str, ...], tuple[float, str]] = {}
 
@@ -131,8 +131,8 @@ class Verdicts:
         desired = ignored.kept_as_live(desired, live)
         if local.maybe_left_git:
             # Only an update takes out what an update wrote. Defaults come back; the rest has left Git.
-            return await self._dry_runs.update(desired, live)
-        return await self._dry_runs.apply(desired, live)
+            return await self.dry_runs.update(desired, live)
+        return await self.dry_runs.apply(desired, live)
 
     async def _select(self, ignored: Ignored, body: Json) -> list[Steps]:
         expressions = ignored.expressions

@@ -1,16 +1,20 @@
 """What a comparison has to go on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 
-from tiphys.engine.project_rules import objection_to, permits_source, restricts_objects
+from tiphys.engine.mandate import Mandate
+from tiphys.engine.project_rules import permits_source
 from tiphys.kube.client import Client
+from tiphys.kube.connections import Link
 from tiphys.kube.discovery import Discovery
-from tiphys.kube.live_state import LiveState
+from tiphys.kube.live_state import DirectReads, LiveState
+from tiphys.kube.writes import Writer
 from tiphys.model.application import Application
+from tiphys.model.clusters import OWN_CLUSTER
 from tiphys.model.ignore_rule import IgnoreRule
 from tiphys.model.logins import Logins
-from tiphys.model.objects import Json, ResourceKey, dig
+from tiphys.model.objects import dig
 from tiphys.model.safeguards import Safeguards
 from tiphys.model.settings import HealthScript, Settings
 from tiphys.scripts.pool import Scripts
@@ -23,6 +27,7 @@ from tiphys.sources.workspace import Workspaces
 class World:
     """What the apps of one cluster share."""
 
+    home: Client  # of the cluster that holds the Applications
     client: Client
     discovery: Discovery
     live_state: LiveState
@@ -30,6 +35,18 @@ class World:
     health_scripts: tuple[HealthScript, ...] = ()  # from --health-scripts
     workspaces: Workspaces = field(default_factory=Workspaces)
     scripts: Scripts = field(default_factory=Scripts)
+    known_apps: Callable[[], list[Application]] | None = None  # in the controller, which needs no request for them
+
+    @classmethod
+    def at_home(
+        cls, client: Client, discovery: Discovery, remotes: Remotes, health_scripts: tuple[HealthScript, ...] = ()
+    ) -> "World":
+        """To derive each cluster's from."""
+        reads = DirectReads(Link(OWN_CLUSTER, client, discovery), Settings(), {})
+        return cls(client, client, discovery, reads, remotes, health_scripts)
+
+    def writer(self, subject: Mandate, *, dry_run: bool = False, records: bool = True) -> Writer:
+        return Writer(self.client.as_user(subject.user), self.discovery, dry_run, records)
 
     @property
     def capabilities(self) -> Capabilities:
@@ -37,25 +54,14 @@ class World:
 
 
 @dataclass(frozen=True)
-class Subject:
+class Subject(Mandate):
     """An app with all that governs it."""
 
-    app: Application
-    project: Json | None
-    settings: Settings
     logins: Logins
 
     @property
     def ignore_rules(self) -> tuple[IgnoreRule, ...]:
         return self.app.spec.ignore_rules + self.settings.ignore_rules
-
-    def objection(self, key: ResourceKey) -> str:
-        """The project's, to this object."""
-        return objection_to(self.app.project, dig(self.project, "spec") or {}, key) if self.is_restricted else ""
-
-    @cached_property
-    def is_restricted(self) -> bool:
-        return restricts_objects(dig(self.project, "spec") or {})
 
     def may_read(self, reference: Reference) -> bool:
         """A repository that is scoped to the project needs no entry in sourceRepos."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tiphys.engine.calendar import WINDOW_WARNING, Calendar
 from tiphys.engine.comparison import Comparison, ResourceState
 from tiphys.engine.edits import is_about
 from tiphys.engine.holds import would_be_emptied
@@ -89,6 +90,15 @@ def decide_auto_sync(
     if not attempt:
         return Decision(awaited=brakes.unready) if brakes.unready else Decision(_operation(app, comparison))
     return _heal(app, comparison, [state.key for state in due if _can_heal(app, state)], fights, now)
+
+
+def within_windows(decision: Decision, calendar: Calendar, now: float) -> Decision:
+    if not (decision.operation or decision.successor or decision.resumes):
+        return decision
+    if not (why := calendar.objection(now, by_hand=False)):
+        return decision
+    warning = Condition(WINDOW_WARNING, f"the automated sync waits: {why}")
+    return Decision(conditions=(warning,), wake_at=calendar.next_change(now))
 
 
 def successor_of(app: Application, comparison: Comparison, brakes: Brakes) -> Json | None:

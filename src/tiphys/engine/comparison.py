@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from tiphys.engine.calendar import Calendar
 from tiphys.engine.changes import Change
 from tiphys.engine.compare import without_copied_secrets
 from tiphys.engine.targets import Condition, Desired, Target
@@ -74,6 +75,9 @@ class Comparison:
     unserved: frozenset[ApiKind] = field(default_factory=frozenset)  # declared kinds that the cluster does not know
     namespace_differs: bool = False  # managedNamespaceMetadata has changed
     git_is_down: bool = False
+    cluster_is_down: bool = False
+    has_namespace: bool = False  # its cluster's Secret lists the destination, which we may not look for
+    calendar: Calendar = field(default_factory=Calendar)
     failure: TiphysError | None = None  # why there is no `desired`
     fingerprint: str = ""  # of the inputs of its unstable renders
     objection: Callable[[ResourceKey], str] = lambda _: ""  # the project's, to an object

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 
-from tiphys.model.application import DEPENDS_ON, Application
+from tiphys.model.application import DEPENDS_ON, Application, app_name, place_of_app
+from tiphys.model.objects import APPLICATION, ResourceKey
 
 Find = Callable[[str], Application | None]
 
 
 def dependencies_of(app: Application) -> list[str]:
-    names = (
-        name.strip().removeprefix(f"{app.key.namespace}/") for name in app.annotations.get(DEPENDS_ON, "").split(",")
-    )
-    return list(dict.fromkeys(filter(None, names)))
+    """A name with no namespace is of an app beside this one."""
+    if DEPENDS_ON not in app.annotations:
+        return []
+    home = app.text("status", "controllerNamespace") if app.is_guest else app.key.namespace
+    names = filter(None, map(str.strip, app.annotations[DEPENDS_ON].split(",")))
+    keys = (ResourceKey(*APPLICATION, *place_of_app(name, app.key.namespace)) for name in names)
+    return list(dict.fromkeys(app_name(key, home) for key in keys))
 
 
 def dependency_problem(app: Application, find: Find) -> str:

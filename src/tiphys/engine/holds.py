@@ -6,7 +6,7 @@ from tiphys.engine.comparison import Comparison, ResourceState
 from tiphys.engine.family import Family
 from tiphys.model.application import DELETION_APPROVED, Application
 from tiphys.model.holds import Hold, Holds, mark_of
-from tiphys.model.objects import APPLICATION, CRD, NAMESPACE, GroupKind, ResourceKey, dig
+from tiphys.model.objects import CRD, NAMESPACE, GroupKind, ResourceKey, dig
 from tiphys.model.safeguards import Safeguards
 from tiphys.model.times import format_time
 
@@ -63,7 +63,7 @@ def losses_of(
 ) -> Mapping[ResourceKey, list[ResourceKey]]:
     """For each stray that would be deleted: itself, and what goes with it."""
     doomed = [state.key for state in strays if not (hands_over and family.heir_of(state.key, (app,)))]
-    leaving = {key.name for key in doomed if key.group_kind == APPLICATION} if hands_over else None
+    leaving = family.names_of(doomed) if hands_over else None
     return {top: [top, *family.taken_along(top, leaving)] for top in doomed}
 
 

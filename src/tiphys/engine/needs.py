@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from tiphys.engine.grants import RBAC, Need, verbs_by_resource
 from tiphys.engine.managed_namespace import NAMESPACE_KIND
-from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER, SKIP_RECONCILE, Application
+from tiphys.model.application import IN_CLUSTER_SERVER, Application
+from tiphys.model.clusters import OWN_CLUSTER, Cluster, Clusters
 from tiphys.model.objects import GroupKind, ResourceKey, dig
 
 EVERYTHING = Need("*", "*", "*")
 TO_RUN, TO_DEPLOY, TO_EXPLAIN = "to run", "to deploy what apps declare", "to explain failures"
-TO_SERVE = "to make changes through the API"
+TO_SERVE, TO_SHARE = "to make changes through the API", "to share apps between replicas"
 
 Resource = tuple[str, str]  # group and plural
 Places = Mapping[Resource, Iterable[str]]  # the namespaces that hold each; an empty one is the cluster scope
@@ -23,6 +24,7 @@ _IN_OWN_NAMESPACE = {
     ("", "secrets"): ("get", "list", "watch"),
     ("", "events"): ("create",),
 }
+_FOR_REPLICAS = {("coordination.k8s.io", "leases"): ("list", "watch", "create", "patch", "delete")}
 _FOR_THE_API = {
     ("argoproj.io", "applications"): ("create", "delete"),
     ("argoproj.io", "appprojects"): ("get", "create", "update", "patch", "delete"),
@@ -59,24 +61,30 @@ class Requirement(NamedTuple):
     or_in: frozenset[str] = frozenset()  # to have it in each of these namespaces does as well
 
 
-def requirements(namespace: str, used: Places) -> list[Requirement]:
-    """Of a controller in `namespace` whose apps use these resources."""
-    own = _needs_in(namespace, _IN_OWN_NAMESPACE)
-    own += (Need(verb, "apiextensions.k8s.io", "customresourcedefinitions") for verb in _WATCHING)
+def requirements(namespace: str, used: Places, own: Cluster | None = OWN_CLUSTER) -> list[Requirement]:
+    """Of a controller in `namespace` whose apps use these resources of its `own` cluster."""
+    is_everywhere = own is not None and not own.namespaces
+    needs = _needs_in(namespace, _IN_OWN_NAMESPACE)
+    needs += (Need(verb, "apiextensions.k8s.io", "customresourcedefinitions") for verb in _WATCHING if is_everywhere)
     app_namespaces = frozenset(place for places in used.values() for place in places if place)
+    listed = own.namespaces if own else ()
+    beside_apps = (
+        need._replace(namespace=place)
+        for need in _EVIDENCE_BESIDE_APPS
+        for place in ([""] if is_everywhere else listed)
+    )
     return [
-        *(Requirement(need, TO_RUN) for need in own),
-        *(found for resource in sorted(used) for found in _to_deploy(resource, frozenset(used[resource]))),
-        *(Requirement(need, TO_EXPLAIN, app_namespaces) for need in _EVIDENCE_BESIDE_APPS),
-        *(Requirement(need, TO_EXPLAIN) for need in _EVIDENCE_IN_THE_CLUSTER),
+        *(Requirement(need, TO_RUN) for need in needs),
+        *(found for resource in sorted(used) for found in _to_deploy(resource, frozenset(used[resource]), listed)),
+        *(Requirement(need, TO_SHARE) for need in _needs_in(namespace, _FOR_REPLICAS)),
+        *(Requirement(need, TO_EXPLAIN, app_namespaces if is_everywhere else frozenset()) for need in beside_apps),
+        *(Requirement(need, TO_EXPLAIN) for need in _EVIDENCE_IN_THE_CLUSTER if is_everywhere),
         *(Requirement(need, TO_SERVE) for need in _needs_in(namespace, _FOR_THE_API)),
     ]
 
 
-def is_deployed_here(app: Application) -> bool:
-    server, name = (app.text("spec", "destination", field) for field in ("server", "name"))
-    is_here = server.rstrip("/") == IN_CLUSTER_SERVER or name == IN_CLUSTER_NAME
-    return is_here and app.annotations.get(SKIP_RECONCILE) != "true"
+def is_deployed_here(app: Application, clusters: Clusters) -> bool:
+    return clusters.server_of(app) == IN_CLUSTER_SERVER and not app.is_skipped
 
 
 def recorded_places(app: Application) -> Iterator[tuple[GroupKind, str]]:
@@ -102,7 +110,7 @@ def by_scope(missing: Iterable[Requirement]) -> dict[str, list[Requirement]]:
 
 def by_purpose(missing: Iterable[Requirement]) -> list[str]:
     """In words, with what the controller needs most first."""
-    purposes: dict[str, list[Need]] = {TO_RUN: [], TO_DEPLOY: [], TO_EXPLAIN: [], TO_SERVE: []}
+    purposes: dict[str, list[Need]] = {TO_RUN: [], TO_DEPLOY: [], TO_SHARE: [], TO_EXPLAIN: [], TO_SERVE: []}
     for requirement in missing:
         purposes[requirement.purpose].append(requirement.need)
     return [f"{purpose}: {'; '.join(phrases(needs))}" for purpose, needs in purposes.items() if needs]
@@ -120,10 +128,13 @@ def _needs_in(namespace: str, table: Mapping[Resource, tuple[str, ...]]) -> list
     return [Need(verb, *resource, namespace) for resource, verbs in table.items() for verb in verbs]
 
 
-def _to_deploy(resource: Resource, places: frozenset[str]) -> Iterator[Requirement]:
+def _to_deploy(resource: Resource, places: frozenset[str], listed: tuple[str, ...]) -> Iterator[Requirement]:
+    """`listed` are the namespaces that the cluster's Secret confines apps to. A kind is watched in each of them."""
     group, plural = resource
-    or_in = frozenset() if "" in places else places
-    yield from (Requirement(Need(verb, group, plural), TO_DEPLOY) for verb in _WATCHING)
-    yield from (Requirement(Need(verb, group, plural), TO_DEPLOY, or_in) for verb in _WRITING)
-    for verb, roles in _TO_HAND_OUT_RIGHTS.get(plural, ()) if group == RBAC else ():
-        yield Requirement(Need(verb, RBAC, roles), TO_DEPLOY, or_in)
+    or_in = frozenset() if "" in places or listed else places
+    watched, written = (listed, sorted(places & set(listed))) if listed and "" not in places else ([""], [""])
+    yield from (Requirement(Need(verb, group, plural, place), TO_DEPLOY) for verb in _WATCHING for place in watched)
+    for place in written:
+        yield from (Requirement(Need(verb, group, plural, place), TO_DEPLOY, or_in) for verb in _WRITING)
+        for verb, roles in _TO_HAND_OUT_RIGHTS.get(plural, ()) if group == RBAC else ():
+            yield Requirement(Need(verb, RBAC, roles, place), TO_DEPLOY, or_in)

@@ -183,7 +183,7 @@ def _namespace_task(comparison: Comparison, spec: Spec, options: SyncOptions, ru
         return []
     if any(state.key == key and state.is_compared and state.target for state in comparison.resources):
         return []
-    is_missing = key not in (comparison.live or {})
+    is_missing = key not in (comparison.live or {}) and not comparison.has_namespace
     if not (is_missing or spec.namespace_metadata or comparison.namespace_differs or key in run.begun):
         return []
     body = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": key.name, **spec.namespace_metadata}}

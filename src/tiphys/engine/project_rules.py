@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from tiphys.model import globs
-from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER
+from tiphys.model.clusters import Cluster
 from tiphys.model.objects import GroupKind, Json, ResourceKey, maps_at
 
 NOT_PERMITTED = "is not permitted in the project"
@@ -23,7 +23,7 @@ def permits_source(spec: Json, url: str) -> bool:
     return bool(denying) or any(_fits(pattern, _plain(url)) for pattern in patterns)
 
 
-def objection_to(project: str, spec: Json, key: ResourceKey) -> str:
+def objection_to(project: str, spec: Json, cluster: Cluster, key: ResourceKey) -> str:
     """The rule that keeps an app of this project from an object of this cluster, if any does."""
     if not key.namespace:
         allowed, denied = (maps_at(spec, f"clusterResource{colour}list") for colour in ("White", "Black"))
@@ -33,11 +33,7 @@ def objection_to(project: str, spec: Json, key: ResourceKey) -> str:
         is_denied = _lists(maps_at(spec, "namespaceResourceBlacklist"), key.group_kind)
         rule = f"namespaceResource{'Black' if is_denied else 'White'}list"
     else:
-        rule = (
-            ""
-            if permits_destination(spec, {"server": IN_CLUSTER_SERVER, "namespace": key.namespace})
-            else "destinations"
-        )
+        rule = "" if permits_destination(spec, cluster, key.namespace) else "destinations"
     return rule and f"{key} {NOT_PERMITTED} {project}, by its {rule}"
 
 
@@ -50,10 +46,8 @@ def restricts_objects(spec: Json) -> bool:
     return not is_anywhere or not is_anything or any(map(spec.get, denials))
 
 
-def permits_destination(spec: Json, destination: Json) -> bool:
-    server, name, namespace = (str(destination.get(key) or "") for key in ("server", "name", "namespace"))
-    if server.rstrip("/") == IN_CLUSTER_SERVER or name == IN_CLUSTER_NAME:
-        server, name = IN_CLUSTER_SERVER, IN_CLUSTER_NAME
+def permits_destination(spec: Json, cluster: Cluster, namespace: str) -> bool:
+    server, name = cluster.server, cluster.name
     is_permitted = False
     for rule in maps_at(spec, "destinations"):
         clusters = [(str(rule[key]), value) for key, value in (("server", server), ("name", name)) if rule.get(key)]

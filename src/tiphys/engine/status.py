@@ -18,12 +18,12 @@ _OUR_CONDITIONS = (
     *("ComparisonError", "InvalidSpecError", "SyncError", "DeletionError", "UnknownError", WARNING),
     *("SharedResourceWarning", "RepeatedResourceWarning", "ExcludedResourceWarning", "OrphanedResourceWarning"),
     *("UnknownFieldWarning", "AmbiguousRevisionWarning", HEADLINE),
-    *("AutomationPausedWarning", "FrozenFieldWarning", "DependencyWarning", "NotPermittedWarning"),
+    *("AutomationPausedWarning", "FrozenFieldWarning", "DependencyWarning", "NotPermittedWarning", "SyncWindowWarning"),
 )
 _CONDITIONS_PER_TYPE = 10
 
 
-def status_of(app: Application, comparison: Comparison, conditions: Iterable[Condition], now: float) -> Json:
+def status_of(app: Application, comparison: Comparison, conditions: Iterable[Condition], now: float, home: str) -> Json:
     """The fields that a comparison decides; None removes one. Fields that we do not know are kept."""
     compared = comparison.app
     compared_to = {
@@ -55,7 +55,7 @@ def status_of(app: Application, comparison: Comparison, conditions: Iterable[Con
         "summary": app.section("status", "summary") if comparison.live is None else without_empty(summary),
         "sourceType": None if is_list else types[0] if types else app.status.get("sourceType"),
         "sourceTypes": (list(types) or app.status.get("sourceTypes")) if is_list else None,
-        "controllerNamespace": app.key.namespace,
+        "controllerNamespace": home,
         "resourceHealthSource": None,  # absent means that each resource's health is right here
     }
 

@@ -15,6 +15,7 @@ def stamp(body: Json, app: str, destination_namespace: str, tracking: Tracking) 
     key, metadata = ResourceKey.of(body), body["metadata"]
     if key.group_kind == CRD:
         return
+    app = app.replace("/", "_")  # as Argo CD marks for an app in another namespace
     if tracking.method != "label":
         marks = {TRACKING_ID: f"{app}:{key.group}/{key.kind}:{key.namespace or destination_namespace}/{key.name}"}
         if tracking.installation:
@@ -29,7 +30,7 @@ def tracking_app(body: Json, tracking: Tracking) -> str:
     """The app that an object belongs to. A mark that was copied from another object counts for nothing."""
     if tracking.method == "label":
         app = dig(body, "metadata", "labels", tracking.label)
-        return app if app and not _label_is_copied(body, tracking.label) else ""
+        return app.replace("_", "/") if app and not _label_is_copied(body, tracking.label) else ""
     annotations = annotations_of(body)
     if TRACKING_ID not in annotations or annotations.get(INSTALLATION_ID, "") != tracking.installation:
         return ""
@@ -38,7 +39,7 @@ def tracking_app(body: Json, tracking: Tracking) -> str:
     namespace, _, name = place.partition("/")
     key = ResourceKey.of(body)
     is_own = group_kind == f"{key.group}/{key.kind}" and name == key.name and key.namespace in ("", namespace)
-    return app if is_own else ""
+    return app.replace("_", "/") if is_own else ""
 
 
 def _label_is_copied(body: Json, label: str) -> bool:

@@ -37,6 +37,7 @@ class Access:
     key: bytes = field(default=b"", repr=False)
     plugin: ExecPlugin | None = None
     impersonation: tuple[tuple[str, str], ...] = ()
+    problem: str = ""  # why it cannot be used at all
 
 
 def find_access(kubeconfig: str | None = None, context: str | None = None) -> Access:

@@ -6,15 +6,16 @@ from tiphys.kube.client import JSON_PATCH, Client
 from tiphys.kube.discovery import APPLICATIONS
 from tiphys.kube.errors import ApiError, Conflict
 from tiphys.kube.writes import MANAGER
-from tiphys.model.application import Application
+from tiphys.model.application import Application, place_of_app
 from tiphys.model.objects import Json, dig
 
 Edits = dict[tuple[str, ...], object]  # the new value at each path; None removes
 
 
-def application_from(body: Json) -> Application:
+def application_from(body: Json, home: str = "") -> Application:
+    """One outside the namespace `home`, if that is given, is a guest."""
     metadata = {name: value for name, value in body["metadata"].items() if name != "managedFields"}
-    return Application(body | {"metadata": metadata})
+    return Application(body | {"metadata": metadata}, is_guest=home not in ("", metadata["namespace"]))
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,14 @@ class Applications:
     namespace: str
 
     def path(self, name: str = "") -> str:
-        return APPLICATIONS.path(self.namespace, name)
+        return APPLICATIONS.path(*place_of_app(name, self.namespace))
+
+    def read(self, body: Json) -> Application:
+        return application_from(body, self.namespace)
 
     async def find(self, name: str) -> Application | None:
         body = await self.client.find(self.path(name))
-        return application_from(body) if body else None
+        return self.read(body) if body else None
 
     async def edit(self, app: Application, edits: Edits) -> Application:
         """Raises Conflict unless `app` is the current version. Makes no request if nothing would change."""
@@ -43,7 +47,7 @@ class Applications:
             if error.status == 422 and (current := await self.find(app.name)) and current.version != app.version:
                 raise Conflict(409, f"the application {app.name} has changed") from None
             raise
-        return application_from(reply.body)
+        return self.read(reply.body)
 
 
 def _json_patch(body: Json, edits: Edits) -> list[Json]:

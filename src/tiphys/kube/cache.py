@@ -3,18 +3,20 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import NamedTuple
 
 from tiphys.engine.comparison import Live
 from tiphys.engine.observe import observe
 from tiphys.engine.tracking import tracking_app
 from tiphys.host.concurrency import map_concurrently
-from tiphys.kube.client import METADATA_LIST, Client, items_of
-from tiphys.kube.discovery import Discovery, Served
+from tiphys.kube.client import METADATA_LIST, items_of
+from tiphys.kube.connections import Link
+from tiphys.kube.discovery import Served
 from tiphys.kube.errors import ApiError, KindUnavailable, NotFound, Unreachable
 from tiphys.kube.live_state import Wanted
 from tiphys.kube.mirror import Mirror, item_name
+from tiphys.kube.mirror_set import MirrorSet
 from tiphys.model.errors import TiphysError
 from tiphys.model.live import LiveObject
 from tiphys.model.objects import ApiKind, GroupKind, Json, ResourceKey
@@ -26,16 +28,21 @@ log = logging.getLogger(__name__)
 _SWEEP_SECONDS_PER_PAGE = 10
 
 
+_Objects = Mirror[LiveObject] | MirrorSet[LiveObject]
+
+
 class _Watch(NamedTuple):
-    mirror: Mirror[LiveObject]
+    mirror: _Objects
     task: asyncio.Task[None]
 
 
 class ClusterCache:
     def __init__(
-        self, client: Client, discovery: Discovery, tasks: asyncio.TaskGroup, wake: Callable[[str], None]
+        self, link: Link, tasks: asyncio.TaskGroup, wake: Callable[[str], None], connect: Callable[[], Awaitable[None]]
     ) -> None:
-        self._client, self._discovery, self._tasks, self._wake = client, discovery, tasks, wake
+        self._connect = connect
+        self._cluster, self._client, self._discovery = link
+        self._tasks, self._wake, self._is_closed = tasks, wake, False
         self._settings = Settings()
         self._watches: dict[ApiKind, _Watch] = {}
         self._tracked: defaultdict[str, dict[tuple[ResourceKey, ApiKind], LiveObject]] = defaultdict(dict)
@@ -56,6 +63,9 @@ class ClusterCache:
             self._stop(kind)
         return True
 
+    async def connect(self) -> None:
+        await self._connect()
+
     async def view(self, app: str, wanted: Wanted, kinds: Collection[ApiKind]) -> Live:
         self._want(app, wanted)
         for kind in self._watches.keys() - self._discovery.served.keys():
@@ -69,6 +79,7 @@ class ClusterCache:
             kind: found
             for kind in asked
             if not self._settings.excludes(kind.group_kind) and (found := self._discovery.nearest(kind))
+            if self._scopes(found)
         }
         self._kinds[app] = {found.kind for found in served.values()}
         mirrors = {kind: self._mirror(found) for kind, found in served.items()}
@@ -95,9 +106,14 @@ class ClusterCache:
         unnamed = {(kind, place) for kind in kinds - {kind for kind, _ in named} for place in namespaces}
         return {entry for entry in named if entry[0] in kinds} | unnamed
 
-    def reopen_watches(self) -> None:
+    def reopen_watches(self, *, relist: bool = False) -> None:
         for watch in self._watches.values():
-            watch.mirror.reopen()
+            watch.mirror.reopen(relist=relist)
+
+    def close(self) -> None:
+        self._is_closed = True
+        for kind in list(self._watches):
+            self._stop(kind)
 
     def tracked_by(self, app: str) -> list[LiveObject]:
         return list(self._tracked.get(app, {}).values())
@@ -140,7 +156,7 @@ class ClusterCache:
 
     async def _sweep_kind(self, served: Served) -> None:
         group_kind = served.kind.group_kind
-        if self._settings.excludes(group_kind):
+        if self._settings.excludes(group_kind) or not self._scopes(served):
             return
         watched = next((watch.mirror for kind, watch in self._watches.items() if kind.group_kind == group_kind), None)
         try:
@@ -154,7 +170,8 @@ class ClusterCache:
 
     async def _has_tracked_objects(self, served: Served, patience: asyncio.Timeout) -> bool:
         identity = {"apiVersion": served.kind.api_version, "kind": served.kind.kind}
-        async for page in self._client.pages(served.path(), accept=METADATA_LIST):
+        paths = map(served.path, self._scopes(served))
+        async for page in (page for path in paths async for page in self._client.pages(path, accept=METADATA_LIST)):
             patience.reschedule(asyncio.get_running_loop().time() + _SWEEP_SECONDS_PER_PAGE)
             for item in items_of(page):
                 if not item["metadata"].get("ownerReferences") and tracking_app(
@@ -163,7 +180,7 @@ class ClusterCache:
                     return True
         return False
 
-    async def _require(self, kind: ApiKind, mirror: Mirror[LiveObject]) -> None:
+    async def _require(self, kind: ApiKind, mirror: _Objects) -> None:
         try:
             await mirror.current()
         except NotFound as error:
@@ -183,10 +200,24 @@ class ClusterCache:
             except TiphysError:
                 raise KindUnavailable(f"cannot watch {kind}: {error}") from None
 
-    def _mirror(self, served: Served) -> Mirror[LiveObject]:
+    def _scopes(self, served: Served) -> tuple[str, ...]:
+        """The namespaces to look in; an empty one is the whole cluster."""
+        if served.namespaced and self._cluster.namespaces:
+            return self._cluster.namespaces
+        return () if self._cluster.objection_to("") else ("",)
+
+    def _mirror(self, served: Served) -> _Objects:
         kind = served.kind
+        if self._is_closed:
+            raise Unreachable(f"the Secret of {self._cluster} has changed")
         if kind not in self._watches:
-            mirror = Mirror(self._client, served.path(), self._convert, self._index, lambda: self._wake_users_of(kind))
+            parts = {
+                scope: Mirror(
+                    self._client, served.path(scope), self._convert, self._index, lambda: self._wake_users_of(kind)
+                )
+                for scope in self._scopes(served)
+            }
+            mirror = parts.get("") or MirrorSet(parts)
             self._watches[kind] = _Watch(mirror, self._tasks.create_task(mirror.run()))
         return self._watches[kind].mirror
 

@@ -1,14 +1,16 @@
 """Requests to one API server. Owns aiohttp."""
 
 import asyncio
+import copy
 import re
 import urllib.request
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 
 from tiphys.host.concurrency import SoftLimit
 from tiphys.kube.access import Access
@@ -38,22 +40,89 @@ class Reply(NamedTuple):
     warnings: tuple[str, ...]
 
 
+class _Line:
+    """What the views of one client share."""
+
+    def __init__(self, access: Access) -> None:
+        self.use(access)
+        self.session = _new_session()
+        self.outage = ""
+
+    def use(self, access: Access) -> None:
+        self.access, self.credentials = access, Credentials(access)
+        self.proxy = access.proxy or _proxy_from_environment(access.server)
+
+
+class _FencedBody(aiohttp.BytesPayload):
+    """Checks once more as it is sent: the process may have been frozen while it waited for a connection."""
+
+    def __init__(self, data: bytes, fence: Callable[[], None]) -> None:
+        super().__init__(data)
+        self._fence = fence
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        self._fence()
+        await super().write_with_length(writer, content_length)
+
+
 class Client:
     def __init__(self, access: Access) -> None:
         self.server = access.server
-        self._access = access
-        self._credentials = Credentials(access)
-        self._proxy = access.proxy or _proxy_from_environment(access.server)
+        self._line = _Line(access)
         self._limit = SoftLimit(24, patience=2)
-        # No limit on connections: watches hold theirs for minutes.
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=60)
-        self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        self._user, self._is_aside = "", False
+        self._fence: Callable[[], None] | None = None
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        await self.close()
+
+    @property
+    def access(self) -> Access:
+        return self._line.access
+
+    @property
+    def outage(self) -> str:
+        """While it is set, requests fail at once with this reason."""
+        return self._line.outage
+
+    @outage.setter
+    def outage(self, reason: str) -> None:
+        self._line.outage = reason
+
+    def use(self, access: Access) -> None:
+        """Other credentials, from the next request on."""
+        self._line.use(access)
+
+    def as_user(self, user: str) -> "Client":
+        """A view that impersonates the user, if one is given."""
+        if user == self._user:
+            return self
+        view = copy.copy(self)
+        view._user = user
+        return view
+
+    def fenced(self, fence: Callable[[], None]) -> "Client":
+        """A view that calls `fence` right before each write, which is not made if it raises."""
+        view = copy.copy(self)
+        view._fence = fence
+        return view
+
+    def aside(self) -> "Client":
+        """A view whose requests do not queue behind the others, and are tried even in an outage."""
+        view = copy.copy(self)
+        view._limit, view._is_aside = SoftLimit(4, patience=2), True
+        return view
+
+    async def hang_up(self) -> None:
+        """End every request under way. A server that has gone silent would hold them for minutes."""
+        old, self._line.session = self._line.session, _new_session()
+        await old.close()
+
+    async def close(self) -> None:
+        await self._line.session.close()
 
     async def get(self, path: str, query: Query | None = None, accept: str = JSON) -> Json:
         return (await self.request("GET", path, query=query, accept=accept)).body
@@ -110,19 +179,27 @@ class Client:
     async def _open(
         self, method: str, path: str, query: Query | None, headers: Query, data: bytes | None, seconds: float | None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        line = self._line
         try:
             for attempt in range(1, _ATTEMPTS + 1):
-                login = await self._credentials.current()
+                if line.outage and not self._is_aside:
+                    raise Unreachable(line.outage)
+                login = await line.credentials.current()
                 bearer = [("Authorization", f"Bearer {login.token}")] if login.token else []
-                async with self._session.request(
+                acting = [("Impersonate-User", self._user)] if self._user else line.access.impersonation
+                if line.session.closed:
+                    raise Unreachable(f"the connection to {self.server} was closed")
+                if self._fence and data:
+                    self._fence()
+                async with line.session.request(
                     method,
                     self.server + path,
                     params=query,
-                    data=data,
-                    headers=[("User-Agent", "tiphys"), *headers.items(), *bearer, *self._access.impersonation],
+                    data=_FencedBody(data, self._fence) if self._fence and data else data,
+                    headers=[("User-Agent", "tiphys"), *headers.items(), *bearer, *acting],
                     ssl=login.tls,
-                    server_hostname=self._access.server_name or None,
-                    proxy=self._proxy,
+                    server_hostname=line.access.server_name or None,
+                    proxy=line.proxy,
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),
                 ) as response:
@@ -130,8 +207,8 @@ class Client:
                         yield response
                         return
                     error = _refusal(response.status, await response.read())
-                if response.status == 401 and attempt == 1 and self._credentials.can_renew:
-                    self._credentials.reject(login)
+                if response.status == 401 and attempt == 1 and line.credentials.can_renew:
+                    line.credentials.reject(login)
                 elif response.status == 429 and attempt < _ATTEMPTS:
                     pause = response.headers.get("Retry-After", "")
                     await asyncio.sleep(min(int(pause), 10) if pause.isdecimal() else 1)
@@ -139,6 +216,12 @@ class Client:
                     raise error
         except (aiohttp.ClientError, TimeoutError) as problem:
             raise Unreachable(f"cannot reach the API server {self.server}: {_describe(problem)}") from None
+
+
+def _new_session() -> aiohttp.ClientSession:
+    # No limit on connections: watches hold theirs for minutes.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=60)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
 
 def items_of(page: Json) -> list[Json]:

@@ -51,6 +51,8 @@ class Credentials:
 
     async def _renew(self) -> Login:
         access = self._access
+        if access.problem:
+            raise Unreachable(access.problem)
         if access.token_file:
             token = read_file(access.token_file).decode(errors="replace").strip()
             return Login(token, self._tls, time.time() + _REREAD_SECONDS)

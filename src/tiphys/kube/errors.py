@@ -37,3 +37,7 @@ class Conflict(ApiError):
 
 class KindUnavailable(TiphysError):
     """Objects of some kind cannot be read, so nothing is known about them."""
+
+
+class ClusterUnavailable(KindUnavailable):
+    """A cluster that apps deploy to does not answer, or does not let us in."""

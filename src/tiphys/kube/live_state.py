@@ -7,8 +7,7 @@ from tiphys.engine.comparison import Live
 from tiphys.engine.observe import observe
 from tiphys.engine.tracking import tracking_app
 from tiphys.host.concurrency import map_concurrently
-from tiphys.kube.client import Client
-from tiphys.kube.discovery import Discovery
+from tiphys.kube.connections import ANSWER_SECONDS, Link
 from tiphys.kube.errors import ApiError
 from tiphys.model.live import LiveObject
 from tiphys.model.objects import ApiKind, ResourceKey
@@ -18,6 +17,9 @@ Wanted = Mapping[ResourceKey, ApiKind]
 
 
 class LiveState(Protocol):
+    async def connect(self) -> None:
+        """Make sure that the cluster's kinds are known. Raises ClusterUnavailable."""
+
     async def view(self, app: str, wanted: Wanted, kinds: Collection[ApiKind]) -> Live:
         """The objects in `wanted` that exist, whoever tracks them, and those of `kinds` that the app tracks."""
 
@@ -30,15 +32,20 @@ class DirectReads:
 
     def __init__(
         self,
-        client: Client,
-        discovery: Discovery,
+        link: Link,
         settings: Settings,
         recorded: Wanted,
         unread: dict[ResourceKey, str] | None = None,
     ) -> None:
         """With `unread`, an object that is forbidden is noted there with the reason, and fails nothing."""
         self._unread = unread
-        self._client, self._discovery, self._settings, self._recorded = client, discovery, settings, recorded
+        self._link, self._client, self._discovery = link, link.client, link.discovery
+        self._settings, self._recorded = settings, recorded
+
+    async def connect(self) -> None:
+        if not self._link.cluster.is_own:
+            await self._link.check(ANSWER_SECONDS / 2)
+        await self._discovery.refresh(after=0)
 
     async def view(self, app: str, wanted: Wanted, kinds: Collection[ApiKind]) -> Live:
         everything = {**self._recorded, **wanted}
@@ -47,7 +54,7 @@ class DirectReads:
 
     async def reload(self, kind: ApiKind, key: ResourceKey) -> LiveObject | None:
         served = self._discovery.nearest(kind)
-        if not served or (served.namespaced and not key.namespace):
+        if not served or (served.namespaced and not key.namespace) or self._link.cluster.objection_to(key.namespace):
             return None
         try:
             body = await self._client.find(served.path(key.namespace, key.name))

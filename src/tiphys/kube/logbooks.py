@@ -12,14 +12,14 @@ _ATTEMPTS = 5
 
 
 async def read_logbook(client: Client, app: Application) -> Logbook:
-    return Logbook.parse(await client.find(CONFIG_MAPS.path(app.key.namespace, logbook_name(app.name))), app)
+    return Logbook.parse(await client.find(CONFIG_MAPS.path(app.key.namespace, logbook_name(app.key.name))), app)
 
 
 async def append_to_logbook(client: Client, app: Application, entries: list[Json], known: Logbook) -> Logbook:
     """`known` is the logbook as last seen. While it is current, this takes one request."""
     for _ in range(_ATTEMPTS):
         logbook = known.with_entries(entries)
-        method, name = ("PUT", logbook_name(app.name)) if known.stored else ("POST", "")
+        method, name = ("PUT", logbook_name(app.key.name)) if known.stored else ("POST", "")
         path = CONFIG_MAPS.path(app.key.namespace, name)
         try:
             reply = await client.request(method, path, logbook.to_config_map(app), query={"fieldManager": MANAGER})
@@ -27,4 +27,4 @@ async def append_to_logbook(client: Client, app: Application, entries: list[Json
             known = await read_logbook(client, app)
         else:
             return Logbook(logbook.entries, reply.body)
-    raise Conflict(409, f"the ConfigMap {logbook_name(app.name)} keeps changing")
+    raise Conflict(409, f"the ConfigMap {logbook_name(app.key.name)} keeps changing")

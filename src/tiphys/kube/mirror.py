@@ -58,7 +58,7 @@ class Mirror(Generic[T]):
         self._deleted: dict[str, str] = {}  # uids, likewise
         self._settled = asyncio.Event()  # current, or known to be broken
         self._hurry = asyncio.Event()
-        self._stopped = False
+        self._stopped = self._must_relist = False
         self._open_watch: asyncio.Timeout | None = None
 
     @property
@@ -81,7 +81,7 @@ class Mirror(Generic[T]):
             while True:
                 try:
                     await self._list()
-                    while True:
+                    while not self._must_relist:
                         await self._watch_until_reopened()
                         pause = 0.1
                 except TiphysError as error:
@@ -104,8 +104,15 @@ class Mirror(Generic[T]):
         self._stopped, self.error = True, Unreachable(f"the watch of {self._path} was stopped")
         self._settled.set()
 
-    def reopen(self) -> None:
-        """Go on from the same place with a new request, which the server must authorise anew."""
+    def reopen(self, *, relist: bool = False) -> None:
+        """Go on from the same place with a new request, which the server must authorise anew.
+
+        With `relist`, nothing is trusted until it has been listed again.
+        """
+        if relist and not self._stopped:
+            self._must_relist = True
+            self._settled.clear()
+            self._hurry.set()
         if self._open_watch and not self._open_watch.expired():
             self._open_watch.reschedule(0)
 
@@ -126,6 +133,7 @@ class Mirror(Generic[T]):
         self._remove(name)
 
     async def _list(self) -> None:
+        self._must_relist = False
         self._ahead.clear()
         self._deleted.clear()
         listed: dict[str, T | None] = {}
@@ -154,7 +162,8 @@ class Mirror(Generic[T]):
         query["resourceVersion"] = self._position
         began = asyncio.get_running_loop().time()
         async with self._client.stream(self._path, query, self._accept_watch, seconds + 15) as lines:
-            self._settle(None)
+            if not self._must_relist:
+                self._settle(None)
             async for line in lines:
                 self._take(_parse_event(line))
         if asyncio.get_running_loop().time() - began < 1:

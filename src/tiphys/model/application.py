@@ -87,18 +87,28 @@ class Application:
     """Only `spec` can fail, so that a malformed app can still be given a status and be deleted."""
 
     body: Json
+    is_guest: bool = False  # it is outside the controller's own namespace
+
+    def with_body(self, changes: Json) -> "Application":
+        return Application(self.body | changes, self.is_guest)
 
     @cached_property
     def spec(self) -> Spec:
         return Spec.parse(Fields(self.body.get("spec"), "spec"))
 
-    @property
+    @cached_property
     def name(self) -> str:
-        return str(self.body["metadata"]["name"])
+        """Unique in an installation: a guest's is NAMESPACE/NAME."""
+        metadata = self.body["metadata"]
+        return f"{metadata['namespace']}/{metadata['name']}" if self.is_guest else str(metadata["name"])
+
+    @property
+    def is_skipped(self) -> bool:
+        return self.annotations.get(SKIP_RECONCILE) == "true"
 
     @property
     def key(self) -> ResourceKey:
-        return ResourceKey(*APPLICATION, self.body["metadata"]["namespace"], self.name)
+        return ResourceKey(*APPLICATION, self.body["metadata"]["namespace"], self.body["metadata"]["name"])
 
     @property
     def uid(self) -> str:
@@ -181,3 +191,14 @@ class Application:
     def section(self, *path: str) -> Json:
         found = dig(self.body, *path)
         return found if isinstance(found, dict) else {}
+
+
+def app_name(key: ResourceKey, home: str) -> str:
+    """Of the Application with this key, for a controller in the namespace `home`."""
+    return key.name if key.namespace == home else f"{key.namespace}/{key.name}"
+
+
+def place_of_app(name: str, home: str) -> tuple[str, str]:
+    """Its namespace and its name there."""
+    namespace, _, bare = name.rpartition("/")
+    return namespace or home, bare

@@ -4,11 +4,11 @@ import base64
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER
+from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER, Application
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.logins import SECRET_TYPE
 from tiphys.model.masking import mask_text
-from tiphys.model.objects import LAST_APPLIED, Json
+from tiphys.model.objects import LAST_APPLIED, Json, maps_at
 
 CLUSTER_SELECTOR = f"{SECRET_TYPE}=cluster"
 # Tools keep a copy of the whole Secret in these.
@@ -20,10 +20,11 @@ class Cluster:
     server: str
     name: str
     secret: str = ""  # the name of the Secret that it is from; our own cluster needs none
-    project: str = ""  # the only one that may use it
+    project: str = ""  # which may then use it with no entry in its destinations
     namespaces: tuple[str, ...] = ()  # if any, apps are confined to these
     cluster_resources: bool = False  # whether a confined app may still have objects with no namespace
     config: str = field(default="", repr=False)  # JSON, with the credentials
+    is_from_git: bool = False  # an app deployed its Secret
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
 
@@ -42,6 +43,8 @@ class Cluster:
             namespaces=tuple(sorted({name.strip() for name in text("namespaces").split(",")} - {""})),
             cluster_resources=text("clusterResources") == "true",
             config=text("config"),
+            is_from_git=any(entry.get("manager") == "argocd-controller" for entry in maps_at(metadata, "managedFields"))
+            or "argocd.argoproj.io/tracking-id" in annotations,
             labels=metadata.get("labels") or {},
             annotations={key: value for key, value in annotations.items() if key not in COPIES_OF_SECRET},
         )
@@ -52,6 +55,10 @@ class Cluster:
 
     def __str__(self) -> str:
         return f"the cluster {mask_text(self.name or self.server)}"
+
+    def vouches_for(self, namespace: str) -> bool:
+        """Whether it is listed, and so taken to exist, where Namespace objects cannot be read."""
+        return namespace in self.namespaces and not self.cluster_resources
 
     def objection_to(self, namespace: str) -> str:
         """To an object in this namespace, or with none, at the cluster scope."""
@@ -66,8 +73,9 @@ OWN_CLUSTER = Cluster(IN_CLUSTER_SERVER, IN_CLUSTER_NAME)
 
 
 class Clusters:
-    def __init__(self, stored: Iterable[Cluster] = (), *, has_own: bool = True) -> None:
-        """Of two Secrets for one server, the first by name counts."""
+    def __init__(self, stored: Iterable[Cluster] = (), *, has_own: bool = True, is_hidden: bool = False) -> None:
+        """Of two Secrets for one server, the first by name counts. `is_hidden`: the Secrets may not be read."""
+        self._is_hidden = is_hidden
         self.by_server: dict[str, Cluster] = {}
         for cluster in sorted(stored, key=lambda one: one.secret):
             if cluster.server and (has_own or not cluster.is_own):
@@ -80,6 +88,20 @@ class Clusters:
 
     def all(self) -> list[Cluster]:
         return list(self.by_server.values())
+
+    def of(self, app: Application) -> Cluster | None:
+        return self.find(app.section("spec", "destination"))
+
+    def server_of(self, app: Application) -> str:
+        """Of one that is not registered, whatever the app calls it."""
+        found, destination = self.of(app), app.section("spec", "destination")
+        return found.server if found else str(destination.get("server") or destination.get("name"))
+
+    def lacks(self, app: Application) -> bool:
+        """Whether the app names one cluster, and no Secret has it."""
+        server, name = (app.text("spec", "destination", key) for key in ("server", "name"))
+        is_own = server.rstrip("/") == IN_CLUSTER_SERVER or name == IN_CLUSTER_NAME
+        return bool(server) != bool(name) and not is_own and not self.of(app) and not (name and name in self._by_name)
 
     def find(self, destination: Json) -> Cluster | None:
         try:
@@ -99,6 +121,8 @@ class Clusters:
             return found
         if server.rstrip("/") == IN_CLUSTER_SERVER:
             raise InvalidSpec(f"the destination {server} is switched off by cluster.inClusterEnabled in argocd-cm")
+        if self._is_hidden:
+            raise InvalidSpec(f"Tiphys cannot reach {mask_text(server or name)}: you may not list cluster Secrets")
         raise InvalidSpec(
             f"the destination {mask_text(server or name)} is not a registered cluster; add a Secret"
             f" with the label {CLUSTER_SELECTOR} for it"

@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from tiphys.model.errors import InvalidSpec
@@ -12,6 +13,21 @@ _MOST_ALTERNATIVES = 1000
 
 def matches(pattern: str, text: str) -> bool:
     return _compile(pattern).match(text) is not None
+
+
+def in_list(patterns: Iterable[str], text: str) -> bool:
+    """As in Argo CD's lists of namespaces, where a pattern between slashes is a regular expression."""
+    return any(
+        _search(pattern, text) if len(pattern) > 1 and pattern[0] == pattern[-1] == "/" else matches(pattern, text)
+        for pattern in patterns
+    )
+
+
+def _search(pattern: str, text: str) -> bool:
+    try:
+        return re.search(pattern[1:-1], text) is not None
+    except re.error:
+        return False
 
 
 @lru_cache(maxsize=512)

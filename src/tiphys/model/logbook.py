@@ -68,13 +68,13 @@ class Logbook:
 
     def to_config_map(self, app: Application) -> Json:
         metadata = self.stored.get("metadata") or {}
-        owner = {"apiVersion": API_VERSION, "kind": "Application", "name": app.name, "uid": app.uid}
+        owner = {"apiVersion": API_VERSION, "kind": "Application", "name": app.key.name, "uid": app.uid}
         return {
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": {key: value for key, value in metadata.items() if key != "managedFields"}
             | {
-                "name": logbook_name(app.name),
+                "name": logbook_name(app.key.name),
                 "labels": (metadata.get("labels") or {}) | {"tiphys.io/logbook": "true"},
                 "ownerReferences": [owner],
             },

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from tiphys.model import globs, limits
@@ -17,6 +18,7 @@ from tiphys.model.times import parse_duration
 T = TypeVar("T")
 
 SETTINGS_NAME, SECRET_NAME, RBAC_NAME = "argocd-cm", "argocd-secret", "argocd-rbac-cm"
+PARAMETERS_NAME = "argocd-cmd-params-cm"
 MANIFEST_LIMIT_KEY = "tiphys.limits.manifestBytes"
 
 _CUSTOMIZATIONS = "resource.customizations"
@@ -60,9 +62,10 @@ class Settings:
     errors: tuple[str, ...] = ()  # unreadable settings that decide what is compared or deleted
     warnings: tuple[str, ...] = ()  # unreadable settings whose default is safe to use
     data: dict[str, str] = field(default_factory=dict)
+    _by_server: dict[str, "Settings"] = field(default_factory=dict, compare=False, repr=False, init=False)
 
     @classmethod
-    def parse(cls, data: dict[str, str]) -> "Settings":
+    def parse(cls, data: dict[str, str], server: str = IN_CLUSTER_SERVER) -> "Settings":
         errors: list[str] = []
         warnings: list[str] = []
 
@@ -93,14 +96,22 @@ class Settings:
             poll_jitter_seconds=read("timeout.reconciliation.jitter", parse_duration, min(60, poll / 2), warnings),
             tracking=Tracking(method, label, data.get("installationID", "")),
             ignore_rules=(*rules, *read_yaml(_CUSTOMIZATIONS, _combined_ignore_rules)),
-            exclusions=read_yaml("resource.exclusions", _kind_filters),
-            inclusions=read_yaml("resource.inclusions", _kind_filters),
+            exclusions=read_yaml("resource.exclusions", partial(_kind_filters, server)),
+            inclusions=read_yaml("resource.inclusions", partial(_kind_filters, server)),
             health_scripts=(*scripts, *read_yaml(_CUSTOMIZATIONS, _combined_health_scripts)),
             manifest_bytes=read(MANIFEST_LIMIT_KEY, _size, limits.MANIFEST_BYTES, warnings),
             errors=tuple(dict.fromkeys(errors)),
             warnings=tuple(warnings),
             data=data,
         )
+
+    def for_cluster(self, server: str) -> "Settings":
+        """Which kinds are excluded can depend on the cluster."""
+        if server == IN_CLUSTER_SERVER:
+            return self
+        if server not in self._by_server:
+            self._by_server[server] = Settings.parse(self.data, server)
+        return self._by_server[server]
 
     @property
     def has_own_cluster(self) -> bool:
@@ -158,7 +169,12 @@ def _combined_health_scripts(key: str, value: Any) -> Iterator[HealthScript]:
             yield HealthScript(f"{entry.path}.health.lua", kinds, text)
 
 
-def _kind_filters(key: str, value: Any) -> Iterator[KindFilter]:
+def _kind_filters(server: str, key: str, value: Any) -> Iterator[KindFilter]:
     for entry in Fields({key: value}, SETTINGS_NAME).children(key):
-        if _any_matches(entry.texts("clusters"), IN_CLUSTER_SERVER):
+        if _any_matches(entry.texts("clusters"), server):
             yield KindFilter(entry.texts("apiGroups"), entry.texts("kinds"))
+
+
+def guest_namespaces(parameters: dict[str, str]) -> tuple[str, ...]:
+    """The patterns for the other namespaces whose Applications are served, from argocd-cmd-params-cm."""
+    return tuple(filter(None, map(str.strip, parameters.get("application.namespaces", "").split(","))))

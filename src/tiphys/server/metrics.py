@@ -14,6 +14,7 @@ from tiphys.controller.controller import Controller
 from tiphys.host import tally
 from tiphys.host.concurrency import in_thread
 from tiphys.model.application import IN_CLUSTER_SERVER, Application
+from tiphys.model.clusters import Clusters
 from tiphys.model.finding import HEADLINE
 from tiphys.model.objects import dig
 
@@ -26,7 +27,9 @@ _one_at_a_time = asyncio.Lock()  # a scrape needs no token, so many at once must
 
 class _Snapshot(NamedTuple):
     namespace: str
-    version: str
+    clusters: Clusters
+    versions: dict[str, str]  # by server
+    unavailable: set[str]
     apps: list[Application]
     syncs: dict[str, Mapping[tuple[str, bool], int]]
     git_requests: Mapping[tuple[str, str], int]
@@ -43,8 +46,12 @@ def _snapshot(controller: Controller) -> _Snapshot:
     """A copy, which a thread can read while the controller goes on."""
     return _Snapshot(
         controller.installation.api.namespace,
-        controller.world.discovery.version,
-        controller.installation.all_apps(),
+        controller.installation.clusters,
+        {site.cluster.server: site.world.discovery.version for site in controller.sites.all()}
+        | {IN_CLUSTER_SERVER: controller.world.discovery.version},
+        {site.cluster.server for site in controller.sites.all() if site.outage},
+        # Each replica tells of its own, so that a sum counts each app once.
+        [app for app in controller.installation.all_apps() if not controller.replicas.leaves_to_others(app.name)],
         {name: dict(counts) for name, counts in tally.syncs.items()},
         dict(tally.git_requests),
         tally.Durations(list(tally.reconciles.counts), tally.reconciles.seconds),
@@ -57,11 +64,19 @@ class _Families(Collector):
 
     def collect(self) -> Iterator[Metric]:
         now = self._now
-        cluster = {"server": IN_CLUSTER_SERVER, "name": "in-cluster", "k8s_version": now.version}
-        yield _family("argocd_app_info", "gauge", "One for each application.", ((_info(app), 1) for app in now.apps))
+        clusters = {
+            server: {"server": _without_login(server), "name": one.name, "k8s_version": now.versions[server]}
+            for server, one in now.clusters.by_server.items()
+            if server in now.versions
+        }
+        yield _family(
+            "argocd_app_info", "gauge", "One for each application.", ((_info(now, app), 1) for app in now.apps)
+        )
         yield _family("argocd_app_sync", "counter", "Syncs that have ended.", _syncs(now))
         yield _reconciles(now)
-        yield _family("argocd_cluster_info", "gauge", "One for each cluster.", [(cluster, 1)])
+        yield _family("argocd_cluster_info", "gauge", "One for each cluster.", ((one, 1) for one in clusters.values()))
+        connected = ((labels, int(server not in now.unavailable)) for server, labels in clusters.items())
+        yield _family("argocd_cluster_connection_status", "gauge", "1 while the cluster answers.", connected)
         yield _family("argocd_git_request", "counter", "Requests to Git servers.", _git_requests(now))
         yield _family("tiphys_findings", "gauge", "Applications by their main finding.", _findings(now.apps))
 
@@ -73,18 +88,17 @@ def _family(name: str, kind: str, description: str, samples: Iterable[tuple[_Lab
     return family
 
 
-def _identity(app: Application) -> _Labels:
-    is_here = app.text("spec", "destination", "name") == "in-cluster"
-    server = IN_CLUSTER_SERVER if is_here else _without_login(app.text("spec", "destination", "server"))
-    return {"namespace": app.key.namespace, "name": app.name, "project": app.project, "dest_server": server}
+def _identity(now: _Snapshot, app: Application) -> _Labels:
+    server = _without_login(now.clusters.server_of(app))
+    return {"namespace": app.key.namespace, "name": app.key.name, "project": app.project, "dest_server": server}
 
 
-def _info(app: Application) -> _Labels:
+def _info(now: _Snapshot, app: Application) -> _Labels:
     sources = dig(app.body, "spec", "sources")
     source = sources[0] if sources and isinstance(sources, list) else dig(app.body, "spec", "source")
     automated = dig(app.body, "spec", "syncPolicy", "automated")
     is_automated = isinstance(automated, dict) and automated.get("enabled") is not False
-    return _identity(app) | {
+    return _identity(now, app) | {
         "autosync_enabled": str(is_automated).lower(),
         "repo": _without_login(str(dig(source, "repoURL") or "")).lower().removesuffix(".git"),
         "dest_namespace": app.destination_namespace,
@@ -97,7 +111,7 @@ def _info(app: Application) -> _Labels:
 def _syncs(now: _Snapshot) -> Iterator[tuple[_Labels, int]]:
     for app in now.apps:
         for (phase, is_dry_run), count in now.syncs.get(app.name, {}).items():
-            yield _identity(app) | {"phase": phase, "dry_run": str(is_dry_run).lower()}, count
+            yield _identity(now, app) | {"phase": phase, "dry_run": str(is_dry_run).lower()}, count
 
 
 def _reconciles(now: _Snapshot) -> Metric:

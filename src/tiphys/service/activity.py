@@ -2,18 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tiphys.kube.discovery import EVENTS, PODS
 from tiphys.kube.errors import ApiError
-from tiphys.model.application import Application
+from tiphys.model.application import IN_CLUSTER_SERVER, Application, app_name
+from tiphys.model.clusters import OWN_CLUSTER
 from tiphys.model.errors import TiphysError
 from tiphys.model.objects import APPLICATION, Json, ResourceKey, dig, without_empty
 from tiphys.model.times import format_time, parse_time
 from tiphys.service.apps import find_app
-from tiphys.service.reach import is_in_reach
+from tiphys.service.reach import clusters_of, is_in_reach, link_to
 from tiphys.service.session import Session
 from tiphys.service.through_server import app_path, results_of
 from tiphys.service.tree import Node, resource_tree
@@ -57,7 +58,7 @@ async def find_pods(session: Session, app: Application, under: ResourceFilter, c
     session.require_on(app, "get", "logs")
     roots = await _without_forbidden_logs(session, await resource_tree(session, app))
     chosen = [node for root in roots for node in root.walk() if under.matches(node.key)]
-    pods = list({pod.key: pod for node in chosen for pod in node.walk() if pod.containers}.values())
+    pods = list({(pod.server, pod.key): pod for node in chosen for pod in node.walk() if pod.containers}.values())
     if not pods:
         raise NoPods(f"{app.name} has no pods{' that match' if any(under) else ''}")
     if container and not any(container in pod.containers for pod in pods):
@@ -101,7 +102,8 @@ async def log_lines(session: Session, pod: Node, query: LogQuery) -> AsyncGenera
     encoded = {name: str(value).lower() for name, value in without_empty(parameters).items()}
     if query.since and not query.since_seconds:
         encoded["sinceTime"] = format_time(query.since)
-    async with session.client.stream(f"{PODS.path(pod.key.namespace, pod.key.name)}/log", encoded) as lines:
+    link = await link_to(session, pod.server)
+    async with link.client.stream(f"{PODS.path(pod.key.namespace, pod.key.name)}/log", encoded) as lines:
         async for line in lines:
             stamp, _, text = (whole := line.decode(errors="replace").rstrip("\r")).partition(" ")
             if query.until and parse_time(stamp) > query.until:
@@ -128,7 +130,7 @@ async def _without_forbidden_logs(session: Session, nodes: list[Node]) -> list[N
     """A child app's logs need the right to that app's."""
     for node in nodes:
         if node.key.group_kind == APPLICATION and node.children:
-            child = await find_app(session, node.key.name)
+            child = await find_app(session, app_name(node.key, session.namespace))
             is_allowed = child and session.may_on(child, "get", "logs")
             node.children = await _without_forbidden_logs(session, node.children) if is_allowed else []
     return nodes
@@ -137,27 +139,32 @@ async def _without_forbidden_logs(session: Session, nodes: list[Node]) -> list[N
 async def list_events(session: Session, app: Application) -> list[Json]:
     """Of the Application and everything below it, oldest first."""
     written = (ResourceKey.from_row(row) for row in app.sync_results if row.get("status") != "SyncFailed")
-    keys = {app.key, *(key for key in written if is_in_reach(session, app, key))}
-    keys.update(await _keys_in_reach(session, app, await resource_tree(session, app)))
-    subjects = {(key.kind, key.namespace, key.name) for key in keys}
-    events = [
-        event
-        for namespace in sorted({key.namespace for key in keys} - {""})
-        for event in await session.client.items(EVENTS.path(namespace))
-        if tuple(dig(event, "involvedObject", field) for field in ("kind", "namespace", "name")) in subjects
-    ]
+    clusters = await clusters_of(session)
+    keys = {(clusters.server_of(app), key) for key in written if is_in_reach(session, app, key)}
+    keys.update([(IN_CLUSTER_SERVER, app.key), *await _keys_in_reach(session, app, await resource_tree(session, app))])
+    subjects = {(server, key.kind, key.namespace, key.name) for server, key in keys}
+    events: list[Json] = []
+    for server, namespace in sorted({(server, key.namespace) for server, key in keys if key.namespace}):
+        with suppress(*([] if server == IN_CLUSTER_SERVER else [TiphysError])):  # the app's own tell why
+            cluster = OWN_CLUSTER if server == IN_CLUSTER_SERVER else clusters.require({"server": server})
+            link = session.connections.to(cluster)
+            events += (
+                event
+                for event in await link.client.items(EVENTS.path(namespace))
+                if (server, *(dig(event, "involvedObject", part) for part in ("kind", "namespace", "name"))) in subjects
+            )
     for event in events:
         event["metadata"].pop("managedFields", None)
     return sorted(events, key=lambda event: (int(event_time(event)), int(event["metadata"]["resourceVersion"])))
 
 
-async def _keys_in_reach(session: Session, app: Application, nodes: list[Node]) -> list[ResourceKey]:
+async def _keys_in_reach(session: Session, app: Application, nodes: list[Node]) -> list[tuple[str, ResourceKey]]:
     keys = []
     for node in (node for node in nodes if is_in_reach(session, app, node.key)):
         if node.key.group_kind != APPLICATION or not node.children:
-            keys += [below.key for below in node.walk()]
-        elif child := await find_app(session, node.key.name):
-            keys += [node.key, *await _keys_in_reach(session, child, node.children)]
+            keys += [(below.server, below.key) for below in node.walk()]
+        elif child := await find_app(session, app_name(node.key, session.namespace)):
+            keys += [(node.server, node.key), *await _keys_in_reach(session, child, node.children)]
     return keys
 
 

@@ -3,22 +3,29 @@
 import difflib
 from collections.abc import Callable
 
-from tiphys.kube.applications import Edits, application_from
-from tiphys.kube.errors import Conflict, NotFound
+from tiphys.controller.guests import scopes_of
+from tiphys.kube.applications import Edits
+from tiphys.kube.client import Query
+from tiphys.kube.discovery import APPLICATIONS
+from tiphys.kube.errors import ApiError, Conflict, NotFound
 from tiphys.kube.writes import MANAGER
+from tiphys.model import globs
 from tiphys.model.application import (
     API_VERSION,
     BACKGROUND_FINALIZER,
     CASCADE_FINALIZER,
     CASCADE_FINALIZERS,
     Application,
+    place_of_app,
 )
 from tiphys.model.errors import TiphysError
 from tiphys.model.fields import Fields
 from tiphys.model.masking import MASK, mask_logins, with_logins_of
 from tiphys.model.objects import APPLICATION, Json, dig, without_empty
+from tiphys.model.settings import PARAMETERS_NAME, guest_namespaces
 from tiphys.model.source import sources_in
 from tiphys.service.errors import NoSuchThing, PermissionDenied, WrongState
+from tiphys.service.installation import config_data
 from tiphys.service.session import Session
 
 _ATTEMPTS = 10
@@ -30,17 +37,42 @@ async def list_apps(session: Session, selector: str = "") -> list[Application]:
 
 async def every_app(session: Session, selector: str = "") -> list[Application]:
     """Whoever asks: for working something out, not for showing."""
+    query = {"labelSelector": selector} if selector else {}
     try:
-        items = await session.client.items(session.applications.path(), {"labelSelector": selector} if selector else {})
+        items = await session.client.items(session.applications.path(), query)
     except NotFound:
         raise TiphysError(f"the cluster at {session.client.server} has no Application CRD") from None
-    return sorted(map(application_from, items), key=lambda app: app.name)
+    items += await guest_bodies(session, query)
+    return sorted(map(session.applications.read, items), key=lambda app: app.name)
+
+
+async def guest_bodies(session: Session, query: Query | None = None) -> list[Json]:
+    """The Applications in the other namespaces that are served, as far as they may be read."""
+    if session.controller:
+        patterns = session.controller.installation.guests.patterns
+    else:
+        patterns = guest_namespaces(await config_data(session, PARAMETERS_NAME))
+    bodies: list[Json] = []
+    for scope in scopes_of(patterns, session.namespace):
+        try:
+            bodies += await session.client.items(APPLICATIONS.path(scope), query)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+    namespaces = {body["metadata"]["namespace"] for body in bodies} - {session.namespace}
+    served = {namespace for namespace in namespaces if globs.in_list(patterns, namespace)}
+    return [body for body in bodies if body["metadata"]["namespace"] in served]
 
 
 async def find_app(session: Session, name: str) -> Application | None:
     """None too for one that the caller may not see."""
-    app = await session.applications.find(name) if name.strip(".") and "/" not in name else None
+    app = await session.applications.find(name) if _is_app_name(session, name) else None
     return app if app and session.may_on(app, "get") else None
+
+
+def _is_app_name(session: Session, name: str) -> bool:
+    namespace, bare = place_of_app(name, session.namespace)
+    return all(part.strip(".") and "/" not in part for part in (namespace, bare)) and session.serves(namespace)
 
 
 async def get_app(session: Session, name: str) -> Application:
@@ -52,7 +84,8 @@ async def get_app(session: Session, name: str) -> Application:
         raise PermissionDenied("permission denied")
     similar = difflib.get_close_matches(name, [other.name for other in await list_apps(session)], 3)
     hint = f"; did you mean {' or '.join(similar)}?" if similar else ""
-    raise NoSuchThing(f"the application {name!r} was not found in the namespace {session.namespace}{hint}")
+    namespace, bare = place_of_app(name, session.namespace)
+    raise NoSuchThing(f"the application {bare!r} was not found in the namespace {namespace}{hint}")
 
 
 async def edit_app(
@@ -77,7 +110,7 @@ async def edit_app(
 def _require_in_new_project(session: Session, app: Application, edits: Edits) -> None:
     """To move an app is to create it in another project."""
     spec = edits.get(("spec",), app.section("spec"))
-    moved = Application(app.body | {"spec": {"project": edits.get(("spec", "project"), dig(spec, "project"))}})
+    moved = app.with_body({"spec": {"project": edits.get(("spec", "project"), dig(spec, "project"))}})
     if moved.project != app.project:
         session.require_on(moved, "create")
         session.require_on(moved, "update")
@@ -86,14 +119,19 @@ def _require_in_new_project(session: Session, app: Application, edits: Edits) ->
 def as_new_app(session: Session, body: Json) -> Json:
     """Only what a user may declare: an `operation` would be a sync without the right to one."""
     metadata = Fields(body.get("metadata"), "metadata")
-    if not (name := metadata.text("name")).strip(".") or "/" in name:
-        raise TiphysError(f"{name[:100]!r} cannot be the name of an application")
+    # With a kubeconfig, --namespace wins over the namespace in a file.
+    given = metadata.text("namespace") if session.controller else ""
+    if not _is_app_name(session, metadata.text("name")):
+        raise TiphysError(f"{metadata.text('name')[:100]!r} cannot be the name of an application")
+    namespace, name = place_of_app(
+        metadata.text("name"), given if given and session.serves(given) else session.namespace
+    )
     kept = {part: metadata.text_map(part) for part in ("labels", "annotations")}
     declared = without_empty({**kept, "finalizers": list(metadata.texts("finalizers"))})
     return {
         "apiVersion": API_VERSION,
         "kind": APPLICATION.kind,
-        "metadata": {"name": name, "namespace": session.namespace, **declared},
+        "metadata": {"name": name, "namespace": namespace, **declared},
         "spec": Fields(body.get("spec"), "spec").raw,
     }
 
@@ -122,14 +160,14 @@ def _refuse_masks(name: str, spec: Json) -> None:
 async def create_app(session: Session, body: Json, *, upsert: bool = False) -> str:
     """Gives `created`, `updated` or `unchanged`."""
     body = as_new_app(session, body)
-    name = body["metadata"]["name"]
-    session.require_on(Application(body), "create")
+    name = session.applications.read(body).name
+    session.require_on(session.applications.read(body), "create")
     _refuse_masks(name, body["spec"])
     existing = await session.applications.find(name)
     if not existing:
         try:
             reply = await session.client.request(
-                "POST", session.applications.path(), body, query={"fieldManager": MANAGER}
+                "POST", APPLICATIONS.path(body["metadata"]["namespace"]), body, query={"fieldManager": MANAGER}
             )
         except NotFound as error:
             await list_apps(session)  # says so, if it is the CRD that is missing

@@ -13,7 +13,7 @@ from tiphys.model.paths import path_from_json, path_to_json
 
 def to_wire(value: Any) -> Any:
     if isinstance(value, Application):
-        return mask_logins(value.body)
+        return {"body": mask_logins(value.body), "is_guest": value.is_guest}
     if isinstance(value, Change):
         return value.to_json() | {"steps": path_to_json(value.path), "edit": to_wire(value.edit)}
     if dataclasses.is_dataclass(value):
@@ -26,8 +26,6 @@ def from_wire(hint: Any, data: Any, where: str) -> Any:
     origin, arguments = get_origin(hint) or hint, get_args(hint)
     if origin in (Union, types.UnionType):
         return None if data is None and type(None) in arguments else from_wire(arguments[0], data, where)
-    if hint is Application:
-        return Application(_checked(data, dict, where))
     if hint is Change:
         live, desired = (data.get(side, ABSENT) for side in ("live", "desired"))
         return Change(

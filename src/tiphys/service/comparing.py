@@ -5,7 +5,6 @@ from typing import NamedTuple
 from tiphys.engine.changes import Change
 from tiphys.engine.comparison import Comparison
 from tiphys.engine.normal_form import declarable
-from tiphys.engine.support import reasons_to_keep_out
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.manifest import Origin
@@ -43,8 +42,9 @@ async def diff_app(session: Session, app: Application, revisions: tuple[str, ...
 async def desired_manifests(session: Session, app: Application, revisions: tuple[str, ...] = ()) -> list[Json]:
     """Hooks too. Raises if the app could not be synced."""
     comparer, subject = (await read_installation(session)).for_app(app)
-    if reasons := reasons_to_keep_out(app, subject.project, subject.settings):
-        raise TiphysError("; ".join(reasons))
+    if subject.reasons:
+        raise TiphysError("; ".join(subject.reasons))
+    await comparer.connect()
     desired = _checked(await comparer.render(subject, revisions=revisions)).desired
     assert desired
     return [mask_object(target.body) for target in desired.resources + desired.hooks]
@@ -52,14 +52,17 @@ async def desired_manifests(session: Session, app: Application, revisions: tuple
 
 async def check_source(session: Session, body: Json) -> None:
     """Raises if an app like this, which need not exist, could not be synced."""
-    app = Application(as_new_app(session, body))
+    app = session.applications.read(as_new_app(session, body))
     stored = await find_app(session, app.name)
     session.require_on(app, "update" if stored and stored.project == app.project else "create")
-    await desired_manifests(session, Application(with_logins_of(stored.body, app.body)) if stored else app)
+    await desired_manifests(session, app.with_body(with_logins_of(stored.body, app.body)) if stored else app)
 
 
 async def live_manifests(session: Session, app: Application) -> list[Json]:
     comparer, subject = (await read_installation(session)).for_app(app)
+    if not subject.cluster:
+        raise TiphysError(subject.reasons[0])
+    await comparer.connect()
     live = await comparer.view(subject, None)
     listed = (ResourceKey.from_row(row) for row in app.resources)
     bodies = [mask_object(live[key].body) for key in listed if key in live and is_in_reach(session, app, key)]

@@ -7,6 +7,7 @@ from tiphys.controller.investigator import Investigator
 from tiphys.engine.explain import explain, in_order, is_well
 from tiphys.engine.explain.runs import without_logs
 from tiphys.engine.explain.second_opinion import with_the_controller_s_word, without_unread
+from tiphys.engine.family import Family
 from tiphys.engine.support import without_restrictions, without_unenforced
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.errors import ApiError
@@ -52,7 +53,7 @@ class Explanation:
 async def explain_app(session: Session, app: Application, health_scripts: tuple[HealthScript, ...] = ()) -> Explanation:
     """With the findings of the unwell apps below it."""
     installed = await read_installation(session, health_scripts)
-    apps = {other.key: other for other in await list_apps(session)} if any(_children(app)) else {}
+    apps = Family.of(await list_apps(session) if any(_children(app)) else (), installed.clusters)
     family = [app, *filter(looks_unwell, _below(app, apps, {app.key}))]
     own, *others = await map_concurrently(lambda member: _explain(session, installed, member), family, at_once=6)
     findings = in_order([finding for one in (own, *others) for finding in one.findings])
@@ -106,7 +107,7 @@ async def _explain(session: Session, installed: Installed, app: Application) -> 
     except ApiError as error:
         sync, health = (app.text("status", part, "status") or UNKNOWN for part in ("sync", "health"))
         return Explanation(app.name, sync, health, unchecked=[str(error)], could_look=False)
-    investigator = Investigator(installed.world, comparer, subject, comparison, is_kept=bool(session.controller))
+    investigator = Investigator(comparer.world, comparer, subject, comparison, is_kept=bool(session.controller))
     findings = await investigator.run(explain)
     if not session.may_on(app, "get", "logs"):
         findings = [replace(finding, evidence=tuple(without_logs(finding.evidence))) for finding in findings]
@@ -122,9 +123,9 @@ def _children(app: Application) -> Iterator[ResourceKey]:
     return (key for key in map(ResourceKey.from_row, app.resources) if key.group_kind == APPLICATION)
 
 
-def _below(app: Application, apps: dict[ResourceKey, Application], seen: set[ResourceKey]) -> Iterator[Application]:
+def _below(app: Application, apps: Family, seen: set[ResourceKey]) -> Iterator[Application]:
     for key in _children(app):
-        if key in apps and key not in seen:
+        if key not in seen and (child := apps.around(app).app(key)):
             seen.add(key)
-            yield apps[key]
-            yield from _below(apps[key], apps, seen)
+            yield child
+            yield from _below(child, apps, seen)

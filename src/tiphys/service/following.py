@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
+from tiphys.engine.hearsay import is_up_to_date
 from tiphys.host.concurrency import background
-from tiphys.kube.applications import application_from
+from tiphys.kube.discovery import APPLICATIONS
 from tiphys.kube.mirror import Mirror
-from tiphys.model.application import REFRESH, Application
+from tiphys.model.application import REFRESH, Application, place_of_app
 from tiphys.model.errors import TiphysError
-from tiphys.model.source import sources_in
 from tiphys.service.apps import edit_app
 from tiphys.service.session import Session
 from tiphys.service.through_server import follow_through_server
@@ -42,9 +42,10 @@ async def _watch_app(session: Session, name: str) -> AsyncIterator[NextVersion]:
         if any(app and _awaits_controller(app) for app in mirror.items.values()):
             session.remark("No controller has taken this up yet. Is `tiphys serve` running?")
 
-    path, query = session.applications.path(), {"fieldSelector": f"metadata.name={name}"}
+    namespace, bare = place_of_app(name, session.namespace)
+    path, query = APPLICATIONS.path(namespace), {"fieldSelector": f"metadata.name={bare}"}
     mirror: Mirror[Application] = Mirror(
-        session.client, path, application_from, lambda _, app: versions.put_nowait(app), on_state, query
+        session.client, path, session.applications.read, lambda _, app: versions.put_nowait(app), on_state, query
     )
     async with background(mirror.run()):
         await mirror.current()
@@ -56,13 +57,6 @@ async def _watch_app(session: Session, name: str) -> AsyncIterator[NextVersion]:
             yield versions.get
         finally:
             timer.cancel()
-
-
-def is_up_to_date(app: Application) -> bool:
-    """Whether the status is about the present spec."""
-    compared, spec = app.section("status", "sync", "comparedTo"), app.section("spec")
-    same = sources_in(compared) == sources_in(spec) and compared.get("destination") == (spec.get("destination") or {})
-    return same and REFRESH not in app.annotations
 
 
 def _awaits_controller(app: Application) -> bool:

@@ -5,13 +5,16 @@ from dataclasses import dataclass, replace
 from tiphys.controller.comparer import Comparer, recorded_objects
 from tiphys.controller.world import Subject, World
 from tiphys.host.folders import cache_folder
+from tiphys.kube.connections import Connections
 from tiphys.kube.discovery import CONFIG_MAPS, PROJECTS, SECRETS, Served
 from tiphys.kube.errors import ApiError
 from tiphys.kube.live_state import DirectReads
 from tiphys.model.application import Application
+from tiphys.model.clusters import OWN_CLUSTER, Clusters
 from tiphys.model.logins import CERTIFICATES_NAME, KNOWN_HOSTS_NAME, SECRET_SELECTOR, Logins, StoredRepository
 from tiphys.model.objects import Json, ResourceKey, dig
 from tiphys.model.settings import SETTINGS_NAME, HealthScript, Settings
+from tiphys.service.reach import clusters_of
 from tiphys.service.session import Session
 from tiphys.sources.remotes import Remotes
 
@@ -22,12 +25,19 @@ class Installed:
     settings: Settings
     projects: dict[str, Json]
     logins: Logins
+    clusters: Clusters
+    connections: Connections
+
+    def subject(self, app: Application) -> Subject:
+        return Subject(app, self.projects.get(app.project), self.settings, self.clusters, self.logins)
 
     def for_app(self, app: Application, unread: dict[ResourceKey, str] | None = None) -> tuple[Comparer, Subject]:
-        reads = DirectReads(self.world.client, self.world.discovery, self.settings, recorded_objects(app), unread)
-        comparer = Comparer(replace(self.world, live_state=reads))
+        subject = self.subject(app)
+        link = self.connections.to(subject.cluster or OWN_CLUSTER)
+        reads = DirectReads(link, self.settings, recorded_objects(app), unread)
+        comparer = Comparer(replace(self.world, client=link.client, discovery=link.discovery, live_state=reads))
         comparer.listed_after = 0  # one listing serves every app of this command
-        return comparer, Subject(app, self.projects.get(app.project), self.settings, self.logins)
+        return comparer, subject
 
 
 async def read_installation(session: Session, health_scripts: tuple[HealthScript, ...] = ()) -> Installed:
@@ -39,13 +49,12 @@ async def read_installation(session: Session, health_scripts: tuple[HealthScript
         stored, await config_data(session, KNOWN_HOSTS_NAME), await config_data(session, CERTIFICATES_NAME)
     )
     await session.discovery.refresh(after=0)
-    reads = DirectReads(client, session.discovery, settings, {})
+    remotes, clusters = Remotes(cache_folder()), await clusters_of(session, has_own=settings.has_own_cluster)
     if session.controller:  # its workers and limits are shared; which remotes it polls is its own affair
-        world = replace(session.controller.world, live_state=reads, remotes=Remotes(cache_folder()))
-        return Installed(world, settings, projects, logins)
-    return Installed(
-        World(client, session.discovery, reads, Remotes(cache_folder()), health_scripts), settings, projects, logins
-    )
+        world = replace(session.controller.world, remotes=remotes)
+    else:
+        world = World.at_home(client, session.discovery, remotes, health_scripts)
+    return Installed(world, settings, projects, logins, clusters, session.connections)
 
 
 async def list_if_allowed(session: Session, served: Served, **query: str) -> list[Json]:

@@ -1,6 +1,5 @@
 """Whether Tiphys can take over from the Argo CD that is running. Nothing is written."""
 
-import base64
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,17 +10,20 @@ from tiphys.engine.plan import Run, make_plan
 from tiphys.engine.preview import PlannedWrite, planned_writes
 from tiphys.engine.support import WARNING
 from tiphys.host.concurrency import map_concurrently
+from tiphys.kube.connections import access_to
 from tiphys.kube.discovery import SECRETS, Served
 from tiphys.kube.errors import ApiError
-from tiphys.model.application import IN_CLUSTER_SERVER, SKIP_RECONCILE, Application
+from tiphys.model.application import SKIP_RECONCILE, Application
+from tiphys.model.errors import InvalidSpec
 from tiphys.model.live import HEALTHY, OUT_OF_SYNC, SYNCED
-from tiphys.model.logins import SECRET_SELECTOR, SECRET_TYPE, StoredRepository
-from tiphys.model.objects import ApiKind, ResourceKey, dig
+from tiphys.model.logins import SECRET_SELECTOR, StoredRepository
+from tiphys.model.objects import ApiKind, ResourceKey
 from tiphys.model.operation import Operation
-from tiphys.model.settings import SETTINGS_NAME, HealthScript
+from tiphys.model.settings import PARAMETERS_NAME, SETTINGS_NAME, HealthScript
 from tiphys.model.source import revisions_in
 from tiphys.service.apps import list_apps
 from tiphys.service.installation import Installed, config_data, list_if_allowed, read_installation
+from tiphys.service.reach import clusters_of
 from tiphys.service.session import Session
 
 _APPLICATION_SETS = Served(ApiKind("argoproj.io", "v1alpha1", "ApplicationSet"), "applicationsets", True)
@@ -34,8 +36,7 @@ _UNSUPPORTED = {
         "kustomize.path.": "other versions of Kustomize",
         "kustomize.version.": "other versions of Kustomize",
     },
-    "argocd-notifications-cm": {"service.": "notifications"},
-    "argocd-cmd-params-cm": {"application.namespaces": "Applications in other namespaces"},
+    PARAMETERS_NAME: {"applicationsetcontroller.namespaces": "ApplicationSets in other namespaces"},
 }
 
 
@@ -130,12 +131,11 @@ async def _unsupported(session: Session) -> list[str]:
     for secret in await list_if_allowed(session, SECRETS, labelSelector=SECRET_SELECTOR):
         if (login := StoredRepository.parse(secret).login).unsupported:
             found.append(f"the Secret {login.secret}: {login.unsupported}")
-    for secret in await list_if_allowed(session, SECRETS, labelSelector=f"{SECRET_TYPE}=cluster"):
-        if (
-            base64.b64decode(dig(secret, "data", "server") or "").decode(errors="replace").rstrip("/")
-            != IN_CLUSTER_SERVER
-        ):
-            found.append(f"the Secret {secret['metadata']['name']} (another cluster)")
+    for cluster in (await clusters_of(session)).all():
+        try:
+            access_to(cluster, may_run=not cluster.is_from_git)
+        except InvalidSpec as error:
+            found.append(f"the Secret {cluster.secret}: {error}")
     sets = await list_if_allowed(session, _APPLICATION_SETS)
     return found + [
         f"the ApplicationSet {body['metadata']['name']} (keep Argo CD's controller for it running)" for body in sets

@@ -22,12 +22,13 @@ from tiphys.host.concurrency import map_concurrently
 from tiphys.model.application import Application
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.masking import mask_object, mask_text
-from tiphys.model.objects import APPLICATION, ResourceKey
+from tiphys.model.objects import ResourceKey
 from tiphys.model.operation import Operation
 from tiphys.model.source import SourceList, repository_identity, sources_in
 from tiphys.service.apps import every_app
 from tiphys.service.installation import Installed, read_installation
 from tiphys.service.planned import ACCEPTED, NOT_CHECKED, REFUSED, AppPlan, PlannedStep
+from tiphys.service.reach import child_app_name
 from tiphys.service.session import Session
 from tiphys.sources.local import LOCAL, LocalSnapshot, locate
 
@@ -77,10 +78,11 @@ class _Planner:
             return AppPlan(app.name, comparison.revisions, errors=list(map(mask_text, comparison.errors)))
         children = list(self._children(comparison, above | {app.name}))
         has_strays = any(state.is_stray for state in comparison.resources)
-        family = await self._family(app, children) if has_strays else Family.of(self.apps)
+        family = await self._family(app, children) if has_strays else Family.of(self.apps, subject.clusters)
+        family = family.around(app)
         plan = make_plan(comparison, app.spec, Run(Operation(prune=True), time.time()))
         plan = with_heirs(plan, comparison, family, subject.safeguards)
-        writer = TaskWriter(self.installed.world, comparer.verdicts, subject)
+        writer = TaskWriter(comparer.world, comparer.verdicts, subject)
         steps = await _checked_steps(writer, plan, comparison)
         holds = review_holds(comparison, app, family, subject.safeguards, time.time())
         losses = losses_of((one for one in comparison.resources if one.is_stray), family, app.name)
@@ -115,10 +117,10 @@ class _Planner:
     def _children(self, comparison: Comparison, above: frozenset[str]) -> Iterator[Application]:
         """As they would be after the sync. One that neither the sync nor the proposal touches is left out."""
         for state in comparison.resources:
-            is_ours = state.key.group_kind == APPLICATION and state.key.namespace == comparison.app.key.namespace
-            if is_ours and state.target and state.is_compared and state.key.name not in above:
-                child = Application((state.live.body if state.live else {}) | state.target.body)
-                known = (child, *([Application(state.live.body)] if state.live else []))
+            name = child_app_name(self.session, self.installed.clusters.server_of(comparison.app), state.key)
+            if name and state.target and state.is_compared and name not in above:
+                child = self.session.applications.read((state.live.body if state.live else {}) | state.target.body)
+                known = (child, *([self.session.applications.read(state.live.body)] if state.live else []))
                 is_visible = all(self.session.may_on(one, "get") for one in known)
                 if is_visible and (state.differs or any(self._revisions_for(child))):
                     yield child
@@ -138,12 +140,15 @@ class _Planner:
 
         async def declared(other: Application) -> list[ResourceKey] | None:
             comparer, subject = self.installed.for_app(other)
+            if subject.reasons or subject.cluster != self.installed.clusters.of(app):
+                return None
             desired = (await comparer.render(subject, None, self._revisions_for(other))).desired
             return [target.key for target in desired.resources] if desired else None
 
         near = sorted(near, key=lambda other: other not in children)[:_MOST_NEIGHBOURS]
         found = zip(near, await map_concurrently(declared, near, at_once=4), strict=True)
-        return Family.of([app, *others.values()], {other.name: keys for other, keys in found if keys is not None})
+        known = {other.name: keys for other, keys in found if keys is not None}
+        return Family.of([app, *others.values()], self.installed.clusters, known)
 
 
 async def _checked_steps(writer: TaskWriter, plan: Plan, comparison: Comparison) -> list[PlannedStep]:

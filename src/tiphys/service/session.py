@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from tiphys.kube.access import Access
 from tiphys.kube.applications import Applications
 from tiphys.kube.client import Client
+from tiphys.kube.connections import Connections
 from tiphys.kube.discovery import Discovery
 from tiphys.kube.errors import ApiError
 from tiphys.model.application import Application
@@ -37,10 +38,17 @@ class Session:
     namespace: str
     applications: Applications
     discovery: Discovery
+    connections: Connections  # to the clusters that apps deploy to
     remark: Callable[[str], None]  # tells the user why a wait is long
     caller: Caller | None = None
     controller: "Controller | None" = None  # only in the server
     is_remote: bool = False  # the client is for `tiphys serve`, and only service.through_server may use it
+
+    def serves(self, namespace: str) -> bool:
+        """Whether an Application there can be one of this installation. A command does not check."""
+        return (
+            namespace == self.namespace or not self.controller or self.controller.installation.guests.admits(namespace)
+        )
 
     def may(self, resource: str, action: str, subject: str) -> bool:
         return self.caller.may(resource, action, subject) if self.caller else self.controller is None
@@ -77,14 +85,26 @@ async def open_session(
     access: Access, namespace: str, remark: Callable[[str], None] = lambda _: None
 ) -> AsyncIterator[Session]:
     async with Client(access) as client:
-        yield Session(client, namespace, Applications(client, namespace), Discovery(client), remark)
+        discovery = Discovery(client)
+        connections = Connections(client, discovery)
+        try:
+            yield Session(client, namespace, Applications(client, namespace), discovery, connections, remark)
+        finally:
+            await connections.close()
 
 
 def server_session(controller: "Controller", caller: Caller | None) -> Session:
     """With no caller, nothing is allowed."""
     world, applications = controller.world, controller.installation.api
     return Session(
-        world.client, applications.namespace, applications, world.discovery, lambda _: None, caller, controller
+        world.client,
+        applications.namespace,
+        applications,
+        world.discovery,
+        controller.sites.connections,
+        lambda _: None,
+        caller,
+        controller,
     )
 
 

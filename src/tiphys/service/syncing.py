@@ -1,14 +1,19 @@
 """Asking the controller to sync, roll back or stop."""
 
+import time
+
+from tiphys.controller.installation import Installation
 from tiphys.kube.applications import Edits
+from tiphys.kube.discovery import PROJECTS
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.fields import Fields
-from tiphys.model.objects import Json, without_empty
+from tiphys.model.objects import Json, dig, without_empty
 from tiphys.model.operation import IN_PROGRESS, TERMINATING, Operation
 from tiphys.model.source import revisions_in
 from tiphys.service.apps import edit_app
-from tiphys.service.errors import WrongState
+from tiphys.service.errors import PermissionDenied, WrongState
+from tiphys.service.installation import Installed, list_if_allowed, read_installation
 from tiphys.service.session import Session
 
 
@@ -16,6 +21,7 @@ async def start_sync(session: Session, name: str, sync: Json, extras: Json | Non
     """`sync` is `operation.sync`; its syncOptions are added to the app's. `extras` may hold `retry` and `info`."""
     username, extras = await session.username(), extras or {}
     Fields(extras, "the sync's extras").allow_only(("retry", "info"))
+    installed = await _for_windows(session)
     Operation.parse({"sync": sync, "retry": extras.get("retry")})
 
     def request(app: Application) -> Edits:
@@ -25,6 +31,8 @@ async def start_sync(session: Session, name: str, sync: Json, extras: Json | Non
             session.require_on(app, "override")
         if app.spec.automated and other and not sync.get("dryRun"):
             raise WrongState(f"cannot sync to {other}: {_automation_would_undo_it(app)}")
+        if not sync.get("dryRun"):
+            _require_open_window(installed, app)
         return _operation(app, username, sync, without_empty({"retry": app.spec.retry}) | without_empty(extras))
 
     revision = ", ".join(revisions_in(sync)) or "the tracked revision"
@@ -33,7 +41,7 @@ async def start_sync(session: Session, name: str, sync: Json, extras: Json | Non
 
 async def roll_back(session: Session, name: str, entry_id: int | None, *, prune: bool) -> Application:
     """With no id, to the deployment before the last."""
-    username = await session.username()
+    username, installed = await session.username(), await _for_windows(session)
 
     def request(app: Application) -> Edits:
         if app.spec.automated:
@@ -45,6 +53,7 @@ async def roll_back(session: Session, name: str, entry_id: int | None, *, prune:
         sync = {name: entries[0].get(name) for name in ("revision", "revisions", "source", "sources")} | {
             "prune": prune
         }
+        _require_open_window(installed, app)
         # As in Argo CD, a rollback runs no hooks.
         return _operation(app, username, without_empty(sync) | {"syncStrategy": {"apply": {}}}, {})
 
@@ -61,6 +70,20 @@ async def terminate_operation(session: Session, name: str) -> Application:
         return {("operation",): None}  # no controller has begun it
 
     return await edit_app(session, name, request, "sync", "terminated the running operation")
+
+
+async def _for_windows(session: Session) -> Installation | Installed | None:
+    """One who may not read the projects leaves the windows to the controller."""
+    if session.controller:
+        return session.controller.installation
+    projects = await list_if_allowed(session, PROJECTS)
+    return await read_installation(session) if any(dig(one, "spec", "syncWindows") for one in projects) else None
+
+
+def _require_open_window(installed: Installation | Installed | None, app: Application) -> None:
+    subject = installed.subject(app) if installed else None
+    if subject and not subject.reasons and (why := subject.calendar.objection(time.time(), by_hand=True)):
+        raise PermissionDenied(f"cannot sync: blocked by sync window: {why}")
 
 
 def _needs_override(session: Session) -> bool:

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from tiphys.host.concurrency import background
 from tiphys.kube.access import Access
 from tiphys.kube.errors import ApiError, Unreachable
-from tiphys.model.application import Application
+from tiphys.model.application import Application, place_of_app
 from tiphys.model.errors import TiphysError
 from tiphys.model.objects import Json, dig
 from tiphys.model.packed import unpack
@@ -75,14 +75,18 @@ async def follow_through_server(
     session: Session, name: str
 ) -> AsyncIterator[Callable[[], Awaitable[Application | None]]]:
     versions: asyncio.Queue[Application | None] = asyncio.Queue()
+    namespace, bare = place_of_app(name, "")
+    query = {"name": bare} | ({"appNamespace": namespace} if namespace else {})
 
     async def follow() -> None:
         is_lost = False
         while True:
             try:
-                async for event in results_of(session, "/api/v1/stream/applications", {"name": name}):
+                async for event in results_of(session, "/api/v1/stream/applications", query):
                     is_lost = False
-                    versions.put_nowait(None if event["type"] == "DELETED" else Application(event["application"]))
+                    versions.put_nowait(
+                        None if event["type"] == "DELETED" else Application(event["application"], bool(namespace))
+                    )
             except Unreachable as error:
                 if not is_lost:
                     session.remark(f"{error}; still trying")

@@ -1,18 +1,22 @@
 """An app's resources, with what they own."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from tiphys.engine.health import assess
-from tiphys.engine.needs import is_deployed_here
 from tiphys.host.concurrency import map_concurrently
+from tiphys.kube.client import Client
+from tiphys.kube.connections import ANSWER_SECONDS
 from tiphys.kube.discovery import PODS, Served
 from tiphys.kube.errors import ApiError
-from tiphys.model.application import Application
+from tiphys.model.application import IN_CLUSTER_SERVER, Application
+from tiphys.model.clusters import Clusters
+from tiphys.model.errors import TiphysError
 from tiphys.model.objects import APPLICATION, ApiKind, Json, ResourceKey, dig, maps_at
 from tiphys.service.apps import find_app
-from tiphys.service.reach import is_in_reach
+from tiphys.service.reach import child_app_name, clusters_of, is_in_reach
 from tiphys.service.session import Session
 
 _OWNED_KINDS = (
@@ -36,6 +40,7 @@ class Node:
     needs_pruning: bool = False
     containers: tuple[str, ...] = ()  # of a pod; the default one first
     children: list["Node"] = field(default_factory=list)
+    server: str = IN_CLUSTER_SERVER
 
     def walk(self) -> Iterator["Node"]:
         yield self
@@ -43,7 +48,7 @@ class Node:
             yield from child.walk()
 
 
-def listed_resources(app: Application) -> list[Node]:
+def listed_resources(app: Application, server: str = IN_CLUSTER_SERVER) -> list[Node]:
     """As status has them, with no request. Where a sync could not write one, its reason is the message."""
     failures = {
         ResourceKey.from_row(row): row.get("message") for row in app.sync_results if row.get("status") == "SyncFailed"
@@ -56,6 +61,7 @@ def listed_resources(app: Application) -> list[Node]:
             message=(row.get("status") != "Synced" and failures.get(key)) or dig(row, "health", "message") or "",
             is_hook=bool(row.get("hook")),
             needs_pruning=bool(row.get("requiresPruning")),
+            server=server,
         )
         for row in app.resources
     ]
@@ -63,11 +69,21 @@ def listed_resources(app: Application) -> list[Node]:
 
 async def resource_tree(session: Session, app: Application) -> list[Node]:
     """Down to the pods, and into child apps."""
-    nodes = listed_resources(app)
-    if not is_deployed_here(app):
-        return nodes  # what has the same name in this cluster is someone else's
-    managed = await _add_child_apps(session, app, nodes, {app.name})
-    bodies = {ResourceKey.of(body): body for body in await possibly_owned(session, (node.key for node in managed))}
+    clusters = await clusters_of(session)
+    nodes = listed_resources(app, clusters.server_of(app))
+    managed = await _add_child_apps(session, clusters, app, nodes, {app.name})
+    for server in {node.server for node in managed}:
+        link = session.connections.to(clusters.by_server[server])
+        # With a cluster down, what the status has is still worth showing.
+        with contextlib.suppress(*([] if link.cluster.is_own else [TiphysError])):
+            if not link.cluster.is_own:
+                await link.check(ANSWER_SECONDS / 2)
+            await _add_what_they_own(link.client, [node for node in managed if node.server == server])
+    return nodes
+
+
+async def _add_what_they_own(client: Client, managed: list[Node]) -> None:
+    bodies = {ResourceKey.of(body): body for body in await possibly_owned(client, (node.key for node in managed))}
     owned: defaultdict[ResourceKey, list[Json]] = defaultdict(list)
     for key, body in bodies.items():
         for owner in maps_at(body, "metadata", "ownerReferences"):
@@ -77,38 +93,39 @@ async def resource_tree(session: Session, app: Application) -> list[Node]:
     for node in managed:
         node.containers = _containers(bodies.get(node.key))
         _add_owned(node, owned, depth=0)
-    return nodes
 
 
-async def possibly_owned(session: Session, owners: Iterable[ResourceKey]) -> list[Json]:
+async def possibly_owned(client: Client, owners: Iterable[ResourceKey]) -> list[Json]:
     """Every workload and pod in the namespaces of these."""
     namespaces = sorted({key.namespace for key in owners if key.group_kind != APPLICATION} - {""})
     lists = await map_concurrently(
-        lambda pair: _list(session, *pair), [(kind, ns) for ns in namespaces for kind in _OWNED_KINDS]
+        lambda pair: _list(client, *pair), [(kind, ns) for ns in namespaces for kind in _OWNED_KINDS]
     )
     return [body for items in lists for body in items]
 
 
-async def _add_child_apps(session: Session, app: Application, nodes: list[Node], seen: set[str]) -> list[Node]:
-    """Gives those of the app's `nodes`, and of those added, that are in this cluster and in reach."""
-    nodes = [node for node in nodes if is_in_reach(session, app, node.key)]
-    here = list(nodes)
+async def _add_child_apps(
+    session: Session, clusters: Clusters, app: Application, nodes: list[Node], seen: set[str]
+) -> list[Node]:
+    """Gives those of the app's `nodes`, and of those added, that are in reach."""
+    is_deployed = clusters.of(app) and not app.is_skipped
+    nodes = [node for node in nodes if is_deployed and is_in_reach(session, app, node.key)]
+    reached = list(nodes)
     for node in nodes:
-        is_ours = node.key.group_kind == APPLICATION and node.key.namespace == session.namespace
-        if is_ours and node.key.name not in seen and (child := await find_app(session, node.key.name)):
+        name = child_app_name(session, node.server, node.key)
+        if name and name not in seen and (child := await find_app(session, name)):
             seen.add(child.name)
             node.health = child.text("status", "health", "status")
             if (sync := child.text("status", "sync", "status")) not in ("Synced", ""):
                 node.message = f"its own resources are {sync}"
-            node.children = listed_resources(child)
-            if is_deployed_here(child):
-                here += await _add_child_apps(session, child, node.children, seen)
-    return here
+            node.children = listed_resources(child, clusters.server_of(child))
+            reached += await _add_child_apps(session, clusters, child, node.children, seen)
+    return reached
 
 
-async def _list(session: Session, served: Served, namespace: str) -> list[Json]:
+async def _list(client: Client, served: Served, namespace: str) -> list[Json]:
     try:
-        return await session.client.items(served.path(namespace))
+        return await client.items(served.path(namespace))
     except ApiError as error:
         if error.status != 403:
             raise
@@ -120,7 +137,9 @@ def _add_owned(node: Node, owned: dict[ResourceKey, list[Json]], depth: int) -> 
         if body["kind"] == "ReplicaSet" and not dig(body, "spec", "replicas") and not dig(body, "status", "replicas"):
             continue  # a past rollout
         health, message = assess(body) or ("", "")
-        child = Node(ResourceKey.of(body), health=health, message=message, containers=_containers(body))
+        child = Node(
+            ResourceKey.of(body), health=health, message=message, containers=_containers(body), server=node.server
+        )
         _add_owned(child, owned, depth + 1)
         node.children.append(child)
 

@@ -61,7 +61,7 @@ def _prepare(job: Job, chart: Found, options: Fields) -> Command:
 
 
 def _release_name(job: Job, options: Fields) -> str:
-    name = options.text("releaseName", job.request.app)
+    name = options.text("releaseName", job.request.bare_name)
     if "{{" in name:
         raise InvalidSpec(f"{options.path}.releaseName must be a plain name")
     return name

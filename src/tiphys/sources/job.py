@@ -37,6 +37,11 @@ class Request:
     most_bytes: int
     kustomize_options: str = ""
 
+    @property
+    def bare_name(self) -> str:
+        """Without the namespace of a guest."""
+        return self.app.rpartition("/")[2]
+
 
 class Resolved(NamedTuple):
     url: str
@@ -122,7 +127,7 @@ class Job:
         self.uses_capabilities |= name.startswith("KUBE_")
         revision = self.tree.snapshot.revision
         return {
-            "ARGOCD_APP_NAME": self.request.app,
+            "ARGOCD_APP_NAME": self.request.app.replace("/", "_"),
             "ARGOCD_APP_NAMESPACE": self.request.namespace,
             "ARGOCD_APP_PROJECT_NAME": self.request.project,
             "ARGOCD_APP_REVISION": revision,

@@ -52,6 +52,10 @@ class Remote(ABC):
     def _list(self) -> dict[str, str]:
         """Blocks."""
 
+    def listed_commit(self, revision: str) -> str | None:
+        """What the last listing has for a revision that can move, with no request."""
+        return None
+
     def warning_about(self, revision: str) -> str:
         return ""
 

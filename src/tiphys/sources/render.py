@@ -69,7 +69,7 @@ def _inspect(job: Job) -> tuple[Found, str, Fields]:
 
 def _with_overrides_from_git(job: Job, folder: Found) -> Fields:
     source = job.source.raw
-    for name in (".argocd-source.yaml", f".argocd-source-{job.request.app}.yaml"):
+    for name in (".argocd-source.yaml", f".argocd-source-{job.request.bare_name}.yaml"):
         file = job.tree.find(join(folder.path, name))
         if file and file.is_file:
             overrides = Fields(read_value(decode(job.tree.read(file)), file.path), file.path)

@@ -42,6 +42,9 @@ class Repository(Remote):
             return snapshot
         raise NotInRepository(self._describe_unknown(revision))
 
+    def listed_commit(self, revision: str) -> str | None:
+        return self._listing.get(self._ref_named(revision) or "")
+
     def warning_about(self, revision: str) -> str:
         if _BRANCHES + revision in self._listing and _TAGS + revision in self._listing:
             return (

@@ -25,10 +25,11 @@ from tiphys.model.objects import ResourceKey
 
 # Within one severity, what can cause another comes before it.
 _TROUBLES = """
-    RepoUnreachable RenderError BadDependency Forbidden WebhookDown MissingCRD AdmissionDenied ImmutableField
-    InvalidManifest HookFailed StuckFinalizer PodsRejected VolumePending Unschedulable MissingConfig ImagePull OOMKilled
-    CrashLoop ProbeFailing Evicted JobFailed PruneHeld SharedResource UnusedIgnoreRule AutoscalerConflict FieldConflict
-    ManualDrift NotSyncedYet NeedsPrune NoEndpoints NoAddress SyncWaiting AppliedDespiteError Unhealthy
+    ClusterUnreachable RepoUnreachable RenderError BadDependency Forbidden WebhookDown MissingCRD AdmissionDenied
+    ImmutableField InvalidManifest HookFailed StuckFinalizer PodsRejected VolumePending Unschedulable MissingConfig
+    ImagePull OOMKilled CrashLoop ProbeFailing Evicted JobFailed SyncWindow PruneHeld SharedResource UnusedIgnoreRule
+    AutoscalerConflict FieldConflict ManualDrift NotSyncedYet NeedsPrune NoEndpoints NoAddress SyncWaiting
+    AppliedDespiteError Unhealthy
 """
 # These can be true of an app that is well, so they never explain why one is not.
 REMARKS = ("DriftReverted", "UnstableRender", "WebhookMutation", "ExtraFields")
@@ -79,6 +80,7 @@ def _troubles(snapshot: Snapshot) -> Iterator[Finding]:
     yield from ignore_rules.ignore_rule_findings(snapshot)
     yield from holdups.held_findings(snapshot)
     dependencies = list(holdups.dependency_findings(snapshot)) if not is_well(comparison) else []
+    dependencies += holdups.window_findings(snapshot)
     yield from dependencies
     # While a sync is under way or cannot work, that the rest is not applied is only a symptom.
     if not blocking and not dependencies and not app.is_syncing:

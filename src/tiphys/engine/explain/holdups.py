@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 
+from tiphys.engine.calendar import BLOCKED_BY_WINDOW
 from tiphys.engine.dependencies import dependencies_of, dependency_problem
 from tiphys.engine.explain.phrases import block, counted, lines, listed, tiphys
-from tiphys.engine.explain.questions import Listing
+from tiphys.engine.explain.questions import OtherApps
 from tiphys.engine.explain.snapshot import Snapshot
 from tiphys.engine.family import Family
 from tiphys.engine.holds import PRECIOUS, losses_of
-from tiphys.model.application import DEPENDS_ON, Application
+from tiphys.model.application import DEPENDS_ON
 from tiphys.model.finding import ERROR, WARNING, Finding
 from tiphys.model.holds import Holds
 from tiphys.model.live import HEALTHY, OUT_OF_SYNC, SYNCED
 from tiphys.model.objects import APPLICATION, NAMESPACE, ResourceKey
+from tiphys.model.times import format_time
 
 
 def held_findings(snapshot: Snapshot) -> Iterator[Finding]:
@@ -21,7 +23,8 @@ def held_findings(snapshot: Snapshot) -> Iterator[Finding]:
     if not held:
         return
     has_children = any(state.key.group_kind == APPLICATION for state in held)
-    losses = losses_of(held, Family.of(_apps(snapshot) or () if has_children else ()), app.name)
+    apps = snapshot.ask(OtherApps()) if has_children else None
+    losses = losses_of(held, Family.of(apps or (), snapshot.clusters).around(app), app.name)
     doomed = sorted(
         ((key, top) for top, keys in losses.items() for key in keys),
         key=lambda pair: pair[0].group_kind not in PRECIOUS,
@@ -39,11 +42,11 @@ def held_findings(snapshot: Snapshot) -> Iterator[Finding]:
 
 def dependency_findings(snapshot: Snapshot) -> Iterator[Finding]:
     app, names = snapshot.app, dependencies_of(snapshot.app)
-    if not names or (listing := _apps(snapshot)) is None:
+    if not names or (listing := snapshot.ask(OtherApps())) is None:
         return
     apps, said = {other.name: other for other in listing}, f"{DEPENDS_ON} is {app.annotations[DEPENDS_ON]!r}."
     if problem := dependency_problem(app, apps.get):
-        edit = block(f"kubectl -n {app.key.namespace} edit application {app.name}")
+        edit = block(f"kubectl -n {app.key.namespace} edit application {app.key.name}")
         fix = lines("Correct the annotation, in Git if a parent app declares it:", edit)
         yield Finding("BadDependency", ERROR, app.key, f"{app.name} cannot sync by itself: {problem}.", (said,), fix)
         return
@@ -60,9 +63,23 @@ def dependency_findings(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("SyncWaiting", WARNING, apps[unready[0]].key, summary, evidence, fix)
 
 
-def _apps(snapshot: Snapshot) -> list[Application] | None:
-    bodies = snapshot.ask(Listing(APPLICATION, snapshot.app.key.namespace))
-    return None if bodies is None else list(map(Application, bodies))
+def window_findings(snapshot: Snapshot) -> Iterator[Finding]:
+    app, calendar = snapshot.app, snapshot.comparison.calendar
+    is_blocked = app.is_syncing and app.text("status", "operationState", "message").startswith(BLOCKED_BY_WINDOW)
+    is_due = is_blocked or (app.spec.automated and snapshot.comparison.sync == OUT_OF_SYNC)
+    if not is_due or not (why := calendar.objection(snapshot.now, by_hand=False)):
+        return
+    opens = calendar.next_opening(snapshot.now)
+    evidence = (
+        f"Syncs can run again at {format_time(opens)}." if opens else "No opening is in sight.",
+        *(f"It is covered by {window}." for window in calendar.windows),
+    )
+    if calendar.objection(snapshot.now, by_hand=True):
+        edit = block(f"argocd proj windows enable-manual-sync {app.project} ID  # from `argocd proj windows list`")
+        fix = lines("Wait; or, in an emergency, let the window permit a sync by hand:", edit)
+    else:
+        fix = lines("Wait, or sync by hand, which the window permits:", tiphys("app", "sync", app.name))
+    yield Finding("SyncWindow", WARNING, app.key, f"The sync waits: {why}.", evidence, fix)
 
 
 def _would_go(key: ResourceKey, top: ResourceKey) -> str:

@@ -6,14 +6,13 @@ from tiphys.engine.changes import Change
 from tiphys.engine.comparison import ResourceState
 from tiphys.engine.edits import deleted_since_sync, edits_in, is_at_synced_commit
 from tiphys.engine.explain.phrases import at, both_values, counted, kubectl, lines, listed, short_field, tiphys
-from tiphys.engine.explain.questions import CommitsSince, Lookup
+from tiphys.engine.explain.questions import CommitsSince, OtherApps
 from tiphys.engine.explain.snapshot import Snapshot
 from tiphys.engine.marks import frozen_warning
 from tiphys.engine.tracking import TRACKING_ID
-from tiphys.model.application import Application
 from tiphys.model.finding import WARNING, Finding
 from tiphys.model.holds import Holds
-from tiphys.model.objects import APPLICATION, ResourceKey
+from tiphys.model.objects import ResourceKey
 from tiphys.model.paths import field_name
 from tiphys.model.pause import pause_at
 from tiphys.model.source import revisions_in, short_revisions
@@ -79,16 +78,17 @@ def shared_findings(snapshot: Snapshot) -> Iterator[Finding]:
     }
     for other in sorted(set(owners.values()) - {"", app.name}):
         keys = [key for key, owner in owners.items() if owner == other]
-        body, place = snapshot.ask(Lookup(ResourceKey(*APPLICATION, app.key.namespace, other))), snapshot.place(keys[0])
-        rows = {ResourceKey.from_row(row): row for row in Application(body).resources} if body else {}
-        is_contested = body is None or any(key in rows and not rows[key].get("requiresPruning") for key in keys)
+        apps, place = snapshot.ask(OtherApps()), snapshot.place(keys[0])
+        owner = next((one for one in apps or () if one.name == other), None)
+        rows = {ResourceKey.from_row(row): row for row in owner.resources} if owner else {}
+        is_contested = apps is None or any(key in rows and not rows[key].get("requiresPruning") for key in keys)
         if is_contested:
             summary = (
                 f"{listed(keys)} is declared by both {app.name} and {other}, so each sync takes it from the other."
             )
             fix = f"Declare it in one app only: remove it {at(place)}, or from {other}."
         else:
-            state = "no longer declares it" if body else "does not exist"
+            state = "no longer declares it" if owner else "does not exist"
             summary = f"{listed(keys)} is still marked as part of {other}, which {state}."
             fix = lines("Take it over:", tiphys("app", "sync", app.name))
         evidence = tuple(f"{key} is declared {at(snapshot.place(key))}, and is tracked by {other}." for key in keys)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from tiphys.model.application import Application
 from tiphys.model.logbook import Logbook
 from tiphys.model.manifest import Origin
 from tiphys.model.objects import GroupKind, Json, ResourceKey
@@ -58,3 +59,8 @@ class DefinitionsInGit(Question[list[Origin]]):
 @dataclass(frozen=True)
 class TheLogbook(Question[Logbook]):
     pass
+
+
+@dataclass(frozen=True)
+class OtherApps(Question[list[Application]]):
+    """The installation's, this one among them."""

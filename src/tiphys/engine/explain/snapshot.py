@@ -14,6 +14,7 @@ from tiphys.engine.explain.last_failure import Failure, last_failure
 from tiphys.engine.explain.questions import Listing, Question, TheLogbook
 from tiphys.engine.targets import Target
 from tiphys.model.application import Application
+from tiphys.model.clusters import Clusters
 from tiphys.model.ignore_rule import IgnoreRule
 from tiphys.model.logbook import Logbook
 from tiphys.model.manifest import Origin
@@ -31,6 +32,7 @@ class Snapshot:
     now: float
     ignore_rules: tuple[IgnoreRule, ...]
     locate: Callable[[Target, Path], Origin]
+    clusters: Clusters = field(default_factory=Clusters)
     answers: dict[Question[Any], Any] = field(default_factory=dict)
     unanswered: set[Question[Any]] = field(default_factory=set)
     is_kept: bool = False  # whether what is found will be stored, where others than the asker can read it

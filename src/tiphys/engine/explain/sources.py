@@ -68,6 +68,8 @@ def _controller_s_errors(snapshot: Snapshot) -> Iterator[Finding]:
 
 def _from_condition(snapshot: Snapshot, kind: str, message: str) -> Finding:
     app = snapshot.app
+    if re.match(r"the cluster .+ is unavailable: ", message):
+        return _cluster_down(snapshot, message)
     if is_permission_error(message):
         return forbidden(snapshot, {app.key: message})
     if _ELSEWHERE.search(message) and not _place_in(message):
@@ -77,11 +79,22 @@ def _from_condition(snapshot: Snapshot, kind: str, message: str) -> Finding:
     place = _place_in(message)
     if kind == "InvalidSpecError" or message.startswith("jqPathExpressions"):
         where = f"Correct it {at(place)}." if place else "Correct the Application, or the setting that is named:"
-        fix = lines(where, "" if place else block(f"kubectl -n {app.key.namespace} edit application {app.name}"))
+        fix = lines(where, "" if place else block(f"kubectl -n {app.key.namespace} edit application {app.key.name}"))
         return Finding("InvalidManifest", ERROR, app.key, f"It cannot be synced: {message}", (message,), fix, place)
     if place or re.search(r"manifest|helm|kustomize|jsonnet", message, re.IGNORECASE):
         return _render_error(snapshot, message, place)
     return _not_compared(snapshot, message)
+
+
+def _cluster_down(snapshot: Snapshot, message: str) -> Finding:
+    app, cluster = snapshot.app, snapshot.clusters.of(snapshot.app)
+    is_login = re.search(r"401|credential|the Secret|certificate|forbidden", message)
+    advice = "Mend its credentials" if is_login else "Check that it is up, and that its address is right"
+    home = app.text("status", "controllerNamespace") or app.key.namespace
+    edit = kubectl("edit", ResourceKey("", "Secret", home, cluster.secret)) if cluster and cluster.secret else ""
+    evidence = (message, "Nothing is applied or pruned until it answers. Apps on other clusters go on.")
+    fix = lines(f"{advice}. It is tried again every few seconds.", edit or tiphys("doctor"))
+    return Finding("ClusterUnreachable", ERROR, app.key, f"T{message[1:]}", evidence, fix)
 
 
 def _not_compared(snapshot: Snapshot, message: str) -> Finding:

@@ -6,14 +6,14 @@ from contextlib import aclosing
 
 from tiphys.model.errors import TiphysError
 from tiphys.model.fields import Fields
-from tiphys.model.objects import Json, ResourceKey
+from tiphys.model.objects import Json, ResourceKey, without_empty
 from tiphys.model.times import format_time, parse_time
 from tiphys.server.api.applications_request import APPS, SERVICE, app_of, fields_of, revisions_asked
 from tiphys.server.api.endpoint import Call, Endpoint
 from tiphys.service.activity import LogLine, LogQuery, ResourceFilter
 from tiphys.service.app_calls import differences, objects
 from tiphys.service.app_calls.logs import LineFilter, stream_logs
-from tiphys.service.app_calls.nodes import tree_nodes
+from tiphys.service.app_calls.nodes import orphaned_nodes, tree_nodes
 from tiphys.service.app_calls.showing import as_text
 
 
@@ -34,7 +34,9 @@ async def _server_side_diff(call: Call) -> Json:
 
 
 async def _tree(call: Call) -> Json:
-    return {"nodes": await tree_nodes(call.session, await app_of(call, "applicationName"))}
+    app = await app_of(call, "applicationName")
+    orphans = without_empty({"orphanedNodes": await orphaned_nodes(call.session, app)})
+    return {"nodes": await tree_nodes(call.session, app)} | orphans
 
 
 async def _events(call: Call) -> Json:

@@ -48,6 +48,10 @@ async def _list_events(call: Call) -> Json:
     return listing(await projects.project_events(call.session, request_of(call).text("name")))
 
 
+async def _active_windows(call: Call) -> Json:
+    return {"windows": await projects.active_windows(call.session, request_of(call).text("name"))}
+
+
 async def _create_token(call: Call) -> Json:
     request = request_of(call)
     name, role, token_id = map(request.text, ("project", "role", "id"))
@@ -78,6 +82,12 @@ ENDPOINTS = (
     Endpoint(f"{_RPC}/Update", (f"PUT {_ROOT}/{{project.metadata.name}}",), _update, summary="Update a project"),
     Endpoint(f"{_RPC}/Delete", (f"DELETE {_ROOT}/{{name}}",), _delete, summary="Delete a project"),
     Endpoint(f"{_RPC}/ListEvents", (f"GET {_ROOT}/{{name}}/events",), _list_events, summary="List a project's events"),
+    Endpoint(
+        f"{_RPC}/GetSyncWindowsState",
+        (f"GET {_ROOT}/{{name}}/syncwindows",),
+        _active_windows,
+        summary="List a project's active sync windows",
+    ),
     Endpoint(f"{_RPC}/CreateToken", (f"POST {_TOKENS}",), _create_token, summary="Issue a token for a role"),
     Endpoint(f"{_RPC}/DeleteToken", (f"DELETE {_TOKENS}/{{iat}}",), _delete_token, summary="Revoke a role's token"),
 )

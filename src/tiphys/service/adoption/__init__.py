@@ -53,10 +53,10 @@ async def propose_adoption(session: Session, app: Application) -> Proposal:
         raise CannotAdopt("; ".join(comparison.errors))
     logbook, notes = await _logbook(session, app)
     added = await _additions(comparer, subject, comparison)
-    chooser = Chooser(comparison, logbook, added, await _autoscaled(session, comparison))
+    chooser = Chooser(comparison, logbook, added, await _autoscaled(comparer.world, comparison))
     hotfixes = chooser.choose()
     notes += (f"left out {reason}" for reason in dict.fromkeys(chooser.left_out))
-    bench = await _bench(installed.world, comparer, subject, comparison)
+    bench = await _bench(comparer.world, comparer, subject, comparison)
     parts = await bench.render({})
     before = bench.objects(part.manifests for part in parts)
     search = Search(bench, parts, before, _wanted(before, hotfixes, comparison))
@@ -89,12 +89,12 @@ async def _additions(
     return found
 
 
-async def _autoscaled(session: Session, comparison: Comparison) -> set[tuple[str, ...]]:
+async def _autoscaled(world: World, comparison: Comparison) -> set[tuple[str, ...]]:
     found: set[tuple[str, ...]] = set()
-    served = session.discovery.preferred.get(_AUTOSCALER)
+    served = world.discovery.preferred.get(_AUTOSCALER)
     for namespace in {state.key.namespace for state in comparison.resources if state.key.namespace}:
         try:
-            scalers = await session.client.items(served.path(namespace)) if served else []
+            scalers = await world.client.items(served.path(namespace)) if served else []
         except ApiError:  # the name of the field's manager usually tells as much
             continue
         targets = (dig(scaler, "spec", "scaleTargetRef") or {} for scaler in scalers)

@@ -59,7 +59,7 @@ class Bench:
         return await self.renderer.render(order, drafts, self.resolver)
 
     def objects(self, parts: Iterable[Iterable[Manifest]]) -> Render:
-        app, settings = self.subject.app, self.subject.settings
+        app, settings = self.subject.app, self.subject.cluster_settings
         mark = Stamp(app.name, app.destination_namespace, settings.tracking)
         found: dict[Identity, Produced] = {}
         hooks: Counter[ResourceKey] = Counter()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tiphys.engine.comparison import Comparison, ResourceState
+from tiphys.engine.hearsay import is_up_to_date
 from tiphys.engine.managed_namespace import namespace_key
 from tiphys.engine.normal_form import declarable
 from tiphys.model.application import Application
@@ -17,7 +18,6 @@ from tiphys.service.activity import ResourceFilter
 from tiphys.service.app_calls.look_alike import annotated, as_live, look_alike
 from tiphys.service.app_calls.showing import HIDDEN_OTHER, as_text, shown_object
 from tiphys.service.comparing import desired_manifests
-from tiphys.service.following import is_up_to_date
 from tiphys.service.installation import read_installation
 from tiphys.service.resources import listed_objects
 from tiphys.service.session import Session

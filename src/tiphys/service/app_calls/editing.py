@@ -10,13 +10,14 @@ from tiphys.model.errors import TiphysError
 from tiphys.model.fields import Fields
 from tiphys.model.masking import MASK, with_logins_of
 from tiphys.model.objects import Json, ResourceKey, dig, merge_patch, without_empty
+from tiphys.model.settings import PARAMETERS_NAME
 from tiphys.model.source import sources_in
 from tiphys.service.app_calls.json_patch import apply_json_patch, parse_patch
 from tiphys.service.app_calls.listing import controller_of, take_in
 from tiphys.service.app_calls.showing import as_text, shown_app
 from tiphys.service.apps import as_new_app, create_app, edit_app
 from tiphys.service.comparing import desired_manifests
-from tiphys.service.errors import WrongState
+from tiphys.service.errors import PermissionDenied, WrongState
 from tiphys.service.installation import read_installation
 from tiphys.service.session import Session
 
@@ -26,8 +27,11 @@ _DECLARED_METADATA = ("labels", "annotations", "finalizers")
 
 
 async def create(session: Session, body: Json, *, upsert: bool, validate: bool) -> Json:
-    if Fields(body.get("metadata"), "metadata").text("namespace") not in ("", session.namespace):
-        raise TiphysError(f"this server keeps applications only in the namespace {session.namespace}")
+    if not session.serves(Fields(body.get("metadata"), "metadata").text("namespace", session.namespace)):
+        raise TiphysError(
+            f"this server keeps applications only in the namespace {session.namespace},"
+            f" and those in application.namespaces of {PARAMETERS_NAME}"
+        )
     app = _declared(session, body)
     session.require_on(app, "create")
     _refuse_masks(app.body, {})
@@ -63,7 +67,7 @@ async def revise_spec(session: Session, app: Application, revise: Callable[[Appl
     """`revise` makes the new spec from the app as the caller sees it, again if someone else writes in between."""
 
     def revised(stored: Application) -> Json:
-        return stored.body | {"spec": revise(Application(shown_app(stored)))}
+        return stored.body | {"spec": revise(stored.with_body(shown_app(stored)))}
 
     return await _change(session, app, revised, "updated the application's spec", validate=True)
 
@@ -105,7 +109,7 @@ async def _change(
     def revised(stored: Application) -> Application:
         body = with_logins_of(stored.body, _declared(session, revise(stored)).body)
         _refuse_masks(body, _declared(session, stored.body).body)
-        return Application(body)
+        return Application(body, stored.is_guest)
 
     def edits(stored: Application) -> Edits:
         wanted = revised(stored).body
@@ -128,7 +132,7 @@ async def _change(
 def _declared(session: Session, body: Json) -> Application:
     declared = as_new_app(session, body)
     project = Fields(declared["spec"], "spec").text("project", "default")
-    return Application(declared | {"spec": declared["spec"] | {"project": project}})
+    return session.applications.read(declared | {"spec": declared["spec"] | {"project": project}})
 
 
 def _placement(app: Application) -> object:
@@ -140,6 +144,8 @@ async def _check(session: Session, app: Application, *, validate: bool) -> None:
     is_known = controller_of(session).installation.project(app.project) is not None
     if not is_known and app.project not in (await read_installation(session)).projects:
         raise TiphysError(f"the project {app.project} does not exist")
+    if app.is_guest and not controller_of(session).installation.subject(app).is_welcome:
+        raise PermissionDenied(f"the project {app.project} has no {app.key.namespace} in its sourceNamespaces")
     if validate:
         await desired_manifests(session, app)
 

@@ -35,7 +35,7 @@ class AppFilter:
     def matches(self, app: Application) -> bool:
         labels = app.section("metadata", "labels")
         return (
-            self.name in ("", app.name)
+            self.name in ("", app.key.name)
             and self.namespace in ("", app.key.namespace)
             and (not self.projects or app.project in self.projects)
             and all(requirement.holds_for(labels) for requirement in self.selector)
@@ -77,18 +77,19 @@ async def page_of_apps(session: Session, wanted: AppFilter, limit: int = 0, afte
     await installation.apps.current()
     apps = sorted(installation.all_apps(), key=lambda app: app.name)
     items: list[Json] = []
-    remaining = 0
+    remaining, last = 0, ""
     for count, app in enumerate(apps, 1):
         if app.name > after and wanted.matches(app) and session.may_on(app, "get"):
             if limit and len(items) == limit:
                 remaining += 1
             else:
                 items.append(shown_app(app))
+                last = app.name
         if count % APPS_PER_TURN == 0:
             await asyncio.sleep(0)
     metadata: Json = {"resourceVersion": str(max(map(version_number, apps), default=0))}
     if remaining:
-        metadata |= {"continue": items[-1]["metadata"]["name"], "remainingItemCount": remaining}
+        metadata |= {"continue": last, "remainingItemCount": remaining}
     return {"metadata": metadata, "items": items}
 
 

@@ -2,10 +2,15 @@
 
 from collections import defaultdict
 
+from tiphys.controller.orphans import top_level_objects
 from tiphys.engine.observe import observe
+from tiphys.engine.orphans import counts_as_orphan
+from tiphys.engine.tracking import tracking_app
 from tiphys.model.application import Application
 from tiphys.model.masking import mask_text
 from tiphys.model.objects import ApiKind, Json, ResourceKey, annotations_of, dig, maps_at, without_empty
+from tiphys.service.app_calls.listing import controller_of
+from tiphys.service.reach import link_of
 from tiphys.service.resources import listed_objects
 from tiphys.service.session import Session
 from tiphys.service.tree import possibly_owned
@@ -16,7 +21,7 @@ async def tree_nodes(session: Session, app: Application) -> list[Json]:
     rows = {ResourceKey.from_row(row): row for row in app.resources}
     listed = await listed_objects(session, app)
     owned: defaultdict[str, list[Json]] = defaultdict(list)
-    for body in await possibly_owned(session, listed):
+    for body in await possibly_owned((await link_of(session, app)).client, listed) if listed else ():
         for owner in maps_at(body, "metadata", "ownerReferences"):
             owned[owner["uid"]].append(body)
     found, waiting = dict(listed), list(listed.values())
@@ -29,6 +34,26 @@ async def tree_nodes(session: Session, app: Application) -> list[Json]:
         absent = without_empty(key._asdict() | {"version": row.get("version")})
         nodes[key] = nodes.get(key, absent) | without_empty({"health": row.get("health")})
     return [nodes[key] for key in sorted(nodes)]
+
+
+async def orphaned_nodes(session: Session, app: Application) -> list[Json]:
+    """Only their metadata is read."""
+    installation, namespace = controller_of(session).installation, app.destination_namespace
+    subject = installation.subject(app)
+    if subject.rules.get("orphanedResources") is None or subject.reasons or not namespace:
+        return []
+    settings, declared = subject.cluster_settings, set(map(ResourceKey.from_row, app.resources))
+    found = await top_level_objects(await link_of(session, app), settings, [namespace])
+    return [
+        without_empty(
+            key._asdict()
+            | {"version": ApiKind.of(body).version, "uid": body["metadata"]["uid"]}
+            | {"createdAt": body["metadata"].get("creationTimestamp")}
+        )
+        for body in sorted(found[namespace], key=ResourceKey.of)
+        if (key := ResourceKey.of(body)) not in declared and counts_as_orphan(subject.rules, key)
+        if not installation.app(tracking_app(body, settings.tracking))
+    ]
 
 
 def _node(body: Json) -> Json:

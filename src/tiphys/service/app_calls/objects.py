@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from tiphys.kube.applications import application_from
 from tiphys.kube.client import JSON_PATCH, MERGE_PATCH
+from tiphys.kube.connections import Link
 from tiphys.kube.discovery import EVENTS
 from tiphys.kube.errors import ApiError
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.masking import is_secret, mask_text
-from tiphys.model.objects import APPLICATION, ApiKind, Json, ResourceKey
+from tiphys.model.objects import ApiKind, Json, ResourceKey
 from tiphys.service.activity import event_time
 from tiphys.service.app_calls import editing
 from tiphys.service.app_calls.json_patch import parse_patch, steps_of
@@ -17,6 +17,7 @@ from tiphys.service.app_calls.listing import controller_of
 from tiphys.service.app_calls.nodes import tree_nodes
 from tiphys.service.app_calls.showing import shown_object
 from tiphys.service.errors import NoSuchThing
+from tiphys.service.reach import child_app_name, client_for_writes, link_of
 from tiphys.service.resources import live_resource
 from tiphys.service.session import Session
 
@@ -35,9 +36,10 @@ async def patch_object(
     if media not in _PATCH_TYPES:
         raise TiphysError(f"the patch type must be one of {', '.join(_PATCH_TYPES)}")
     live, patch = await live_resource(session, app, key, version), parse_patch(text)
-    if _is_child_app(session, key):  # or a patch of its `operation` would be a sync without the right
-        return await editing.patch(session, application_from(live), text, _PATCH_TYPES[media])
-    patched = await (_patch_secret if is_secret(live) else _patch)(session, live, patch, media)
+    link = await _link_for_writes(session, app)
+    if child_app_name(session, link.cluster.server, key):  # or a patch of `operation` would be a sync without the right
+        return await editing.patch(session, session.applications.read(live), text, _PATCH_TYPES[media])
+    patched = await (_patch_secret if is_secret(live) else _patch)(link, live, patch, media)
     session.audit(app.body, "ResourceUpdated", f"patched {key}")
     return shown_object(patched)
 
@@ -47,14 +49,15 @@ async def delete_object(
 ) -> None:
     _require(session, app, "delete", key)
     live = await live_resource(session, app, key, version)
-    if _is_child_app(session, key):
-        session.require_on(application_from(live), "delete")
+    link = await _link_for_writes(session, app)
+    if child_app_name(session, link.cluster.server, key):
+        session.require_on(session.applications.read(live), "delete")
     options: Json = {"preconditions": {"uid": live["metadata"]["uid"]}, "propagationPolicy": "Foreground"}
     if orphan:
         options["propagationPolicy"] = "Orphan"
     elif force:
         options |= {"propagationPolicy": "Background", "gracePeriodSeconds": 0}
-    await session.client.request("DELETE", session.discovery.path_of(ApiKind.of(live), key), options)
+    await link.client.request("DELETE", link.discovery.path_of(ApiKind.of(live), key), options)
     session.audit(app.body, "ResourceDeleted", f"deleted {key}")
 
 
@@ -65,36 +68,42 @@ async def events_of(session: Session, app: Application, namespace: str, name: st
         nodes = await tree_nodes(session, app)
         if not uid or all((node.get("namespace", ""), node["name"], node.get("uid")) != wanted for node in nodes):
             raise NoSuchThing(f"the application {app.name} has no resource with that namespace, name and UID")
+        client = (await link_of(session, app)).client
     else:
-        namespace, uid = session.namespace, app.uid
-    events = await session.client.items(EVENTS.path(namespace), {"fieldSelector": f"involvedObject.uid={uid}"})
+        client, namespace, uid = session.client, app.key.namespace, app.uid
+    events = await client.items(EVENTS.path(namespace), {"fieldSelector": f"involvedObject.uid={uid}"})
     for event in events:
         event["metadata"].pop("managedFields", None)
         event["message"] = mask_text(event.get("message") or "")
     return sorted(events, key=event_time)
 
 
-def _require(session: Session, app: Application, verb: str, key: ResourceKey) -> None:
+def may_change(session: Session, app: Application, verb: str, key: ResourceKey) -> bool:
     settings = controller_of(session).installation.settings.data
     inherits = settings.get("server.rbac.disableApplicationFineGrainedRBACInheritance") == "false"
-    if not (inherits and session.may_on(app, verb)):
+    return (inherits and session.may_on(app, verb)) or session.may_on(app, "/".join((verb, *key)))
+
+
+def _require(session: Session, app: Application, verb: str, key: ResourceKey) -> None:
+    if not may_change(session, app, verb, key):
         session.require_on(app, "/".join((verb, *key)))
 
 
-def _is_child_app(session: Session, key: ResourceKey) -> bool:
-    return key.group_kind == APPLICATION and key.namespace == session.namespace
+async def _link_for_writes(session: Session, app: Application) -> Link:
+    link = await link_of(session, app)
+    return link._replace(client=client_for_writes(session, app, link))
 
 
-async def _patch(session: Session, live: Json, patch: Any, media: str) -> Json:
-    path = session.discovery.path_of(ApiKind.of(live), ResourceKey.of(live))
-    return (await session.client.request("PATCH", path, patch, query={"fieldManager": _BY_HAND}, media=media)).body
+async def _patch(link: Link, live: Json, patch: Any, media: str) -> Json:
+    path = link.discovery.path_of(ApiKind.of(live), ResourceKey.of(live))
+    return (await link.client.request("PATCH", path, patch, query={"fieldManager": _BY_HAND}, media=media)).body
 
 
-async def _patch_secret(session: Session, live: Json, patch: Any, media: str) -> Json:
+async def _patch_secret(link: Link, live: Json, patch: Any, media: str) -> Json:
     if media == JSON_PATCH and any(step.text("op") in ("copy", "move", "test") for step in steps_of(patch)):
         raise TiphysError("a patch of a Secret cannot copy, move or test, since that would reveal its values")
     try:
-        return await _patch(session, live, patch, media)
+        return await _patch(link, live, patch, media)
     except ApiError as error:  # whose message may quote the whole Secret
         fields = f": see {', '.join(error.fields)}" if error.fields else ""
         raise ApiError(error.status, f"the cluster refused the patch of {ResourceKey.of(live)}{fields}") from None

@@ -1,11 +1,14 @@
 """Syncs and rollbacks as the API asks for them."""
 
+import time
+from collections.abc import Iterable
+
 from tiphys.model.application import Application
-from tiphys.model.objects import Json, dig, without_empty
+from tiphys.model.objects import Json, without_empty
 from tiphys.model.source import sources_in
+from tiphys.model.windows import Window
 from tiphys.service.app_calls.listing import controller_of, take_in
 from tiphys.service.app_calls.revisions import history_entry, resolved_revisions
-from tiphys.service.errors import Unimplemented
 from tiphys.service.session import Session
 from tiphys.service.syncing import roll_back, start_sync
 
@@ -36,6 +39,15 @@ async def rollback(session: Session, app: Application, entry_id: int, *, prune: 
 
 
 def sync_windows(session: Session, app: Application) -> Json:
-    if dig(controller_of(session).installation.project(app.project), "spec", "syncWindows"):
-        raise Unimplemented(f"Tiphys does not enforce sync windows, so it syncs no app of the project {app.project}")
-    return {"canSync": True}
+    subject, now = controller_of(session).installation.subject(app), time.time()
+    calendar = subject.calendar
+
+    def shown(windows: Iterable[Window]) -> list[Json]:
+        return [
+            {name: one.raw[name] for name in ("kind", "schedule", "duration")} | {"manualSync": one.manual_sync}
+            for one in windows
+        ]
+
+    active = shown(window for window in calendar.windows if window.is_active(now))
+    listed = without_empty({"activeWindows": active, "assignedWindows": shown(calendar.windows)})
+    return listed | {"canSync": not calendar.objection(now, by_hand=True)}

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from tiphys.engine.support import reasons_to_keep_out
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.limits import shorten
@@ -50,7 +49,7 @@ async def revision_metadata(
     if source.get("chart"):
         raise TiphysError(f"this source of {app.name} is a chart, which has no commits")
     spec = app.section("spec") | {"source": {"repoURL": source.get("repoURL"), "path": "."}, "sources": None}
-    (snapshot,) = await _snapshots(session, Application(app.body | {"spec": spec}), (revision,))
+    (snapshot,) = await _snapshots(session, app.with_body({"spec": spec}), (revision,))
     with snapshot.root.clone.reading() as repository:
         headers, _, message = repository[snapshot.commit].read_raw().decode(errors="replace").partition("\n\n")
     author = _AUTHOR.search(headers)
@@ -60,6 +59,6 @@ async def revision_metadata(
 
 async def _snapshots(session: Session, app: Application, revisions: tuple[str, ...]) -> list[Snapshot]:
     comparer, subject = (await read_installation(session)).for_app(app)
-    if reasons := reasons_to_keep_out(app, subject.project, subject.settings):
-        raise TiphysError("; ".join(reasons))
+    if subject.reasons:
+        raise TiphysError("; ".join(subject.reasons))
     return await comparer.snapshots(subject, revisions)

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 
-from tiphys.model.application import Application
-from tiphys.model.objects import Json
+from tiphys.model.application import Application, app_name
+from tiphys.model.objects import APPLICATION, Json, ResourceKey
 from tiphys.service.app_calls.listing import APPS_PER_TURN, AppFilter, controller_of, take_in, version_number
 from tiphys.service.app_calls.showing import shown_app
 from tiphys.service.apps import find_app
@@ -18,9 +18,11 @@ class _Reader:
         self.has_news = asyncio.Event()
         self._session, self._wanted = session, wanted
         self._installation = controller_of(session).installation
+        key = ResourceKey(*APPLICATION, wanted.namespace or session.namespace, wanted.name)
+        self.key, self.only = key, wanted.name and app_name(key, session.namespace)
 
     def note(self, name: str) -> None:
-        if self._wanted.name not in ("", name):
+        if self.only not in ("", name):
             return
         if name in self.known or self._installation.app(name):
             self.changed[name] = None
@@ -48,7 +50,7 @@ async def watch_apps(session: Session, wanted: AppFilter, since: int = 0) -> Asy
     """Starts with every app as ADDED; with `since`, and no name, only with those that are newer."""
     controller, reader = controller_of(session), _Reader(session, wanted)
     await controller.installation.apps.current()
-    present = await find_app(session, wanted.name) if wanted.name else None
+    present = await find_app(session, reader.only) if wanted.name else None
     if present:
         take_in(session, present)
     controller.app_listeners.add(reader.note)
@@ -58,10 +60,10 @@ async def watch_apps(session: Session, wanted: AppFilter, since: int = 0) -> Asy
                 reader.note(app.name)
             elif reader.visible(app.name):
                 reader.known[app.name] = app
-        if wanted.name and not (present and controller.installation.app(wanted.name)):
+        if wanted.name and not (present and controller.installation.app(reader.only)):
             # `argocd app delete --wait` begins to watch after the deletion, and ends only on this.
             reader.changed.clear()
-            yield _event("DELETED", Application({"metadata": {"name": wanted.name, "namespace": session.namespace}}))
+            yield _event("DELETED", Application({"metadata": {"name": wanted.name, "namespace": reader.key.namespace}}))
         while True:
             await reader.has_news.wait()
             for _ in range(min(len(reader.changed), APPS_PER_TURN)):

@@ -5,11 +5,12 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER
+from tiphys.model.clusters import COPIES_OF_SECRET
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.fields import Fields
 from tiphys.model.logins import SECRET_TYPE
 from tiphys.model.masking import mask_text
-from tiphys.model.objects import LAST_APPLIED, Json, dig, without_empty
+from tiphys.model.objects import Json, dig, without_empty
 from tiphys.model.packed import pack, unpack
 from tiphys.service.catalog.shapes import Shape, read_shape
 from tiphys.service.catalog.store import MADE_BY_API, Entry
@@ -22,8 +23,8 @@ CONFIG: Shape = dict.fromkeys(("username", "password", "bearerToken", "proxyUrl"
 }
 
 _SERVER = re.compile(r"https?://(?P<host>[\w.-]{1,200}|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[\w./~%:-]*)?", re.ASCII)
-# Neither shown nor set. Tools keep a copy of the whole Secret in the last two.
-_RESERVED = {"labels": (SECRET_TYPE,), "annotations": (*MADE_BY_API, LAST_APPLIED, "kapp.k14s.io/original")}
+# Neither shown nor set.
+_RESERVED = {"labels": (SECRET_TYPE,), "annotations": (*MADE_BY_API, *COPIES_OF_SECRET)}
 
 
 def new_cluster(server: str) -> Entry:

@@ -101,7 +101,11 @@ async def _check(session: Session, entry: Entry) -> None:
 
 
 def _probe(session: Session, entry: Entry) -> ClusterProbe:
-    return ClusterProbe(server_of(entry), entry.text("config"), session.client)
+    server, config = server_of(entry), entry.text("config").strip()
+    known = session.controller.installation.clusters.by_server.get(server) if session.controller else None
+    return ClusterProbe(
+        server, config, session.client, bool(known and known.config == config and not known.is_from_git)
+    )
 
 
 async def _described(session: Session, entries: list[Entry]) -> list[Json]:
@@ -116,15 +120,8 @@ async def _described(session: Session, entries: list[Entry]) -> list[Json]:
 
 
 def _with_info(entry: Entry, connection: Connection, apps: int) -> Json:
-    message = "; ".join(filter(None, (connection.message, _caveat(entry))))
-    state = {"connectionState": connection.state | {"message": message}, "serverVersion": connection.version}
+    state = {"connectionState": connection.state | {"message": connection.message}, "serverVersion": connection.version}
     return shown_cluster(entry) | state | {"info": state | {"applicationsCount": apps, "cacheInfo": {}}}
-
-
-def _caveat(entry: Entry) -> str:
-    if server_of(entry) != IN_CLUSTER_SERVER:
-        return "Tiphys does not deploy to other clusters yet"
-    return "Tiphys does not confine apps to these namespaces" if entry.text("namespaces") else ""
 
 
 def _subject(entry: Entry) -> str:

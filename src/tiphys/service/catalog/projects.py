@@ -1,22 +1,26 @@
 """Listing, creating, changing and deleting AppProjects. Each function gives the project as it is stored."""
 
 import re
+import time
 from collections.abc import Callable
 
 from tiphys.engine.project_rules import permits_destination, permits_source
 from tiphys.kube.discovery import EVENTS, PROJECTS
 from tiphys.kube.errors import AlreadyExists, Conflict
 from tiphys.model.application import API_VERSION, Application
+from tiphys.model.clusters import Clusters
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.fields import Fields
 from tiphys.model.masking import mask_text
 from tiphys.model.objects import LAST_APPLIED, Json, annotations_of, dig, maps_at, without_empty
 from tiphys.model.source import sources_in
+from tiphys.model.windows import Window
 from tiphys.service.apps import every_app
 from tiphys.service.catalog.project_spec import KIND_LISTS, read_spec
 from tiphys.service.catalog.shapes import Shape, outside_shape, read_shape
 from tiphys.service.catalog.store import AS_SERVER
 from tiphys.service.errors import Duplicate, NoSuchThing, WrongState
+from tiphys.service.reach import clusters_of
 from tiphys.service.session import Session
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
@@ -86,14 +90,14 @@ async def update_project(session: Session, given: Fields) -> Json:
     metadata = given.child("metadata")
     name, version = metadata.text("name"), metadata.text("resourceVersion")
     session.require("projects", "update", name)
-    apps = await _apps_of(session, name)
+    apps, clusters = await _apps_of(session, name), await clusters_of(session)
 
     def replaced(project: Json) -> Json:
         if version and version != project["metadata"]["resourceVersion"]:
             raise WrongState(f"the project {name} has changed since it was read; try again")
         spec = read_spec(name, given.child("spec"), project["spec"])
         _require_rights_over_changes(session, project["spec"], spec)
-        _check_apps_still_fit(apps, project["spec"], spec)
+        _check_apps_still_fit(apps, clusters, project["spec"], spec)
         edited = outside_shape(project["metadata"], _EDITABLE_METADATA) | read_shape(metadata, _EDITABLE_METADATA)
         if LAST_APPLIED in annotations_of(project):  # the client was shown a masked copy
             edited.setdefault("annotations", {})[LAST_APPLIED] = annotations_of(project)[LAST_APPLIED]
@@ -167,10 +171,19 @@ def _require_rights_over_changes(session: Session, old: Json, new: Json) -> None
         session.require("repositories", "update", mask_text(url))
 
 
-def _check_apps_still_fit(apps: list[Application], old: Json, new: Json) -> None:
+async def active_windows(session: Session, name: str) -> list[Json]:
+    spec, now = Fields((await get_project(session, name))["spec"], "spec"), time.time()
+    return [fields.raw for fields in spec.children("syncWindows") if Window.parse(fields).is_active(now)]
+
+
+def _check_apps_still_fit(apps: list[Application], clusters: Clusters, old: Json, new: Json) -> None:
     def verdicts(spec: Json, app: Application) -> list[bool]:
         urls = [str(dig(source, "repoURL")) for source in sources_in(app.section("spec"))]
-        return [permits_destination(spec, app.section("spec", "destination")), *(permits_source(spec, u) for u in urls)]
+        cluster = clusters.of(app)
+        return [
+            bool(cluster and permits_destination(spec, cluster, app.destination_namespace)),
+            *(permits_source(spec, u) for u in urls),
+        ]
 
     def is_shut_out(app: Application) -> bool:
         return any(was and not now for was, now in zip(verdicts(old, app), verdicts(new, app), strict=True))

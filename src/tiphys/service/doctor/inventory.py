@@ -5,13 +5,15 @@ import contextlib
 from dataclasses import dataclass
 from functools import cached_property
 
-from tiphys.kube.applications import application_from
+from tiphys.controller.world import Subject
 from tiphys.kube.discovery import APPLICATIONS, CONFIG_MAPS, PROJECTS, SECRETS, Served
 from tiphys.kube.errors import ApiError, NotFound
-from tiphys.model.application import SKIP_RECONCILE, Application
+from tiphys.model.application import Application
+from tiphys.model.clusters import Cluster, Clusters
 from tiphys.model.logins import CERTIFICATES_NAME, KNOWN_HOSTS_NAME, SECRET_TYPE, Logins, StoredRepository
 from tiphys.model.objects import Json, dig
 from tiphys.model.settings import RBAC_NAME, SETTINGS_NAME, Settings
+from tiphys.service.apps import guest_bodies
 from tiphys.service.doctor.check import NOT_CHECKED, Check
 from tiphys.service.session import Session
 
@@ -32,6 +34,14 @@ class Inventory:
     def logins(self) -> Logins:
         stored = map(StoredRepository.parse, self.secrets_of("repository", "repo-creds"))
         return Logins.of(stored, *map((self.config_maps or {}).get, (KNOWN_HOSTS_NAME, CERTIFICATES_NAME)))
+
+    @cached_property
+    def clusters(self) -> Clusters:
+        stored = map(Cluster.parse, self.secrets_of("cluster"))
+        return Clusters(stored, has_own=self.settings.has_own_cluster, is_hidden=self.secrets is None)
+
+    def subject(self, app: Application) -> Subject:
+        return Subject(app, (self.projects or {}).get(app.project), self.settings, self.clusters, self.logins)
 
     def secrets_of(self, *types: str) -> list[Json]:
         return [secret for secret in self.secrets or () if dig(secret, "metadata", "labels", SECRET_TYPE) in types]
@@ -58,7 +68,8 @@ async def take_inventory(session: Session) -> Inventory:
         list_unless_forbidden(session, SECRETS, session.namespace, labelSelector=SECRET_TYPE),
         _config_maps(session),
     )
-    reconciled = [app for app in map(application_from, apps or ()) if app.annotations.get(SKIP_RECONCILE) != "true"]
+    bodies = [*apps, *await guest_bodies(session)] if apps is not None else []
+    reconciled = [app for app in map(session.applications.read, bodies) if not app.is_skipped]
     return Inventory(
         session.namespace,
         None if apps is None else reconciled,

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tiphys.engine.support import reasons_to_keep_out
 from tiphys.kube.discovery import APPLICATIONS, PROJECTS, Discovery
 from tiphys.model.application import Application
 from tiphys.model.errors import InvalidSpec
@@ -18,7 +17,7 @@ def check_definitions(discovery: Discovery) -> list[Check]:
         return [Check("CRDs", NOT_CHECKED, "you may not ask the API server which kinds it serves")]
     if absent := [served for served in (APPLICATIONS, PROJECTS) if served.kind not in discovery.served]:
         names = ", ".join(f"{served.plural}.{served.kind.group}" for served in absent)
-        return [Check("CRDs", PROBLEM, f"not installed: {names}", fix="apply Argo CD's CRDs, from its manifests/crds")]
+        return [Check("CRDs", PROBLEM, f"not installed: {names}", fix="install them with `tiphys install`")]
     if _APPLICATION_SET in discovery.served:
         return [Check("CRDs", OK, "Application, AppProject and ApplicationSet are installed")]
     return [Check("CRDs", OK, "Application and AppProject are installed; ApplicationSet is not, and is optional")]
@@ -64,6 +63,6 @@ def _reasons(app: Application, inventory: Inventory) -> Iterator[str]:
         _ = app.spec
     except InvalidSpec as error:
         yield str(error)
-    settings, project = inventory.settings, (inventory.projects or {}).get(app.project)
-    told = (*settings.errors, f"the project {app.project} does not exist")
-    yield from (reason for reason in reasons_to_keep_out(app, project, settings) if reason not in told)
+    told = (*inventory.settings.errors, f"the project {app.project} does not exist")
+    reasons = inventory.subject(app).reasons
+    yield from (reason for reason in reasons if reason not in told and "you may not list" not in reason)

@@ -73,7 +73,7 @@ async def mend_permissions(session: Session, account: Account | None, usage: Usa
 
 async def _review(session: Session, account: Account | None, usage: Usage) -> Review:
     other = Identity.of_account(*account) if account else None
-    missing = await unmet(session.client, requirements(session.namespace, usage.places or {}), other)
+    missing = await unmet(session.client, requirements(session.namespace, usage.places or {}, usage.own), other)
     is_unlimited = not missing and await is_allowed(session.client, EVERYTHING, other)
     return Review(other or await own_identity(session.client), not other, missing, usage, is_unlimited)
 

@@ -3,11 +3,10 @@
 import base64
 from collections.abc import Iterator
 
-from tiphys.model.application import IN_CLUSTER_SERVER
 from tiphys.model.logins import SECRET_TYPE, StoredRepository
 from tiphys.model.objects import Json, dig
 from tiphys.model.packed import unpack
-from tiphys.service.doctor.check import OK, PROBLEM, WARNING, Check, some_of
+from tiphys.service.doctor.check import OK, PROBLEM, Check
 from tiphys.service.doctor.inventory import Inventory
 
 _TYPES = ("repository", "repo-creds", "cluster", "repository-write", "repo-write-creds")
@@ -25,17 +24,6 @@ def check_secrets(inventory: Inventory) -> list[Check]:
     count = len(inventory.secrets)
     summary = f"{count} for repositories and clusters, well formed" if count else "none for repositories or clusters"
     return problems or [Check("secrets", OK, summary)]
-
-
-def check_clusters(inventory: Inventory) -> list[Check]:
-    """Only a warning: an app that deploys to such a cluster is a problem of its own."""
-    others = [
-        secret["metadata"]["name"]
-        for secret in inventory.secrets_of("cluster")
-        if value_of(secret, "server").rstrip("/") not in ("", IN_CLUSTER_SERVER)
-    ]
-    summary = f"other clusters are not supported by Tiphys yet; these Secrets name one: {some_of(others)}"
-    return [Check("clusters", WARNING, summary)] if others else []
 
 
 def value_of(secret: Json, key: str) -> str:
@@ -75,3 +63,7 @@ def _cluster_faults(secret: Json) -> Iterator[str]:
         config = None
     if not isinstance(config, dict):
         yield "has a config that is not a JSON object"
+
+
+def check_clusters(inventory: Inventory) -> list[Check]:
+    return []

@@ -3,18 +3,18 @@
 import asyncio
 import contextlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tiphys.controller.comparer import Comparer
 from tiphys.controller.permits import resources_of
-from tiphys.controller.world import Subject, World
+from tiphys.controller.world import World
 from tiphys.engine.needs import Places, Resource, is_deployed_here, recorded_places
 from tiphys.engine.targets import Desired
 from tiphys.host.concurrency import map_concurrently
 from tiphys.host.folders import cache_folder
 from tiphys.host.programs import is_installed
-from tiphys.kube.live_state import DirectReads
-from tiphys.model.application import Application
+from tiphys.model.application import IN_CLUSTER_SERVER, Application
+from tiphys.model.clusters import OWN_CLUSTER, Cluster
 from tiphys.model.errors import TiphysError
 from tiphys.model.live import SYNCED
 from tiphys.model.objects import GroupKind
@@ -33,6 +33,7 @@ class Usage:
     places: Places | None  # None if the apps cannot be listed
     unknown_apps: list[str] = field(default_factory=list)  # neither their status nor Git tells
     renderers: set[str] = field(default_factory=set)
+    own: Cluster | None = OWN_CLUSTER
 
 
 class _WithoutInstalling(Workspaces):
@@ -48,20 +49,21 @@ class _WithoutInstalling(Workspaces):
 
 
 async def find_usage(session: Session, inventory: Inventory, scripts: Scripts) -> Usage:
+    own = inventory.clusters.by_server.get(IN_CLUSTER_SERVER)
     if inventory.apps is None or not session.discovery.served:
-        return Usage(None)
-    apps = list(filter(is_deployed_here, inventory.apps))
-    reads, workspaces = DirectReads(session.client, session.discovery, inventory.settings, {}), _WithoutInstalling()
-    world = World(
-        session.client, session.discovery, reads, Remotes(cache_folder()), workspaces=workspaces, scripts=scripts
-    )
+        return Usage(None, own=own)
+    apps = [app for app in inventory.apps if is_deployed_here(app, inventory.clusters)]
+    workspaces, world = _WithoutInstalling(), World.at_home(session.client, session.discovery, Remotes(cache_folder()))
+    world = replace(world, workspaces=workspaces, scripts=scripts)
     in_doubt = [app for app in apps if _may_have_unrecorded_kinds(app)]
     rendered = await _render(world, inventory, in_doubt)
     places = {place for app in apps for place in recorded_places(app)}
     places.update(place for desired in rendered.values() for place in _declared_places(desired))
-    resources = _defined_in_git(rendered.values()) | dict(resources_of(session.discovery, inventory.settings, places))
+    resources = _defined_in_git(rendered.values()) | dict(
+        resources_of(session.discovery, inventory.settings, places, own)
+    )
     unknown = [app.name for app in in_doubt if app.name not in rendered and not app.resources]
-    return Usage(resources, unknown, workspaces.programs)
+    return Usage(resources, unknown, workspaces.programs, own)
 
 
 def _declared_places(desired: Desired) -> set[tuple[GroupKind, str]]:
@@ -91,8 +93,7 @@ async def _render(world: World, inventory: Inventory, apps: list[Application]) -
     async def render(app: Application) -> None:
         comparer = Comparer(world)
         comparer.listed_after = 0  # one listing serves every app
-        subject = Subject(app, (inventory.projects or {}).get(app.project), inventory.settings, inventory.logins)
-        if desired := (await comparer.render(subject)).desired:
+        if desired := (await comparer.render(inventory.subject(app))).desired:
             rendered[app.name] = desired
 
     with contextlib.suppress(TimeoutError):

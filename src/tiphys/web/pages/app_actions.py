@@ -91,7 +91,7 @@ async def _ignore(visit: Visit, app: Application) -> Done:
 
 async def _adopt(visit: Visit, app: Application) -> Done:
     patch = await adoption_patch(visit.session, app)
-    name = f"adopt-{app.name}.patch"
+    name = f"adopt-{app.key.name}.patch"
     return Done(f"Run `git apply {name}` in the repository.", problems=patch.notes, download=(name, patch.patch))
 
 

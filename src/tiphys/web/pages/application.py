@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
+from tiphys.model import application
 from tiphys.model.application import Application
+from tiphys.model.objects import APPLICATION, ResourceKey
 from tiphys.service.apps import get_app
 from tiphys.web.views import details, dialogs, differences, overview, progress, resource, timeline, tree
 from tiphys.web.views.current import app_name
@@ -34,7 +36,7 @@ async def _page(visit: Visit) -> Screen:
         *([dialog.region] if dialog else ()),
     ]
     values = {"app": app, "views": _VIEWS, "view": view, "panel": panel, "dialog": dialog}
-    related = {app.name, *_children(app)}
+    related = {app.name, *_children(app, visit.session.namespace)}
     return Screen("app", app.name, values, regions, related.__contains__)
 
 
@@ -61,8 +63,9 @@ def _view(visit: Visit, view: str) -> Region:
     return Region(view, partial(tree.load, visit), is_slow=True, every=_PODS_SECONDS)
 
 
-def _children(app: Application) -> Iterator[str]:
-    return (str(row.get("name")) for row in app.resources if row.get("kind") == "Application")
+def _children(app: Application, home: str) -> Iterator[str]:
+    keys = (key for key in map(ResourceKey.from_row, app.resources) if key.group_kind == APPLICATION)
+    return (application.app_name(key, home) for key in keys)
 
 
 HANDLERS: dict[str, Handler] = {"GET /applications/{name}": _page, "GET /applications/{namespace}/{name}": _page}

@@ -4,6 +4,7 @@ import re
 
 from tiphys.model.application import API_VERSION, CASCADE_FINALIZER, IN_CLUSTER_SERVER, Application
 from tiphys.model.errors import TiphysError
+from tiphys.model.masking import mask_text
 from tiphys.model.objects import Json
 from tiphys.model.source import sources_in
 from tiphys.model.yaml_text import to_yaml
@@ -11,6 +12,7 @@ from tiphys.service.app_calls import editing
 from tiphys.service.app_calls.listing import controller_of, visible_apps
 from tiphys.service.app_calls.showing import shown_app
 from tiphys.service.apps import find_app
+from tiphys.service.catalog.store import subject_of
 from tiphys.web.rendering import app_url
 from tiphys.web.views import spec_form
 from tiphys.web.views.standing import cluster_of
@@ -28,6 +30,11 @@ async def _page(visit: Visit) -> Screen:
     session, apps = visit.session, await visible_apps(visit.session)
     projects = controller_of(session).installation.project_names
     urls = {str(source.get("repoURL")) for app in apps for source in sources_in(shown_app(app).get("spec"))}
+    clusters = [
+        mask_text(cluster.name or cluster.server)
+        for cluster in controller_of(session).installation.clusters.all()
+        if not cluster.is_own and session.may("clusters", "get", subject_of(cluster.project, cluster.server))
+    ]
     template = {"apiVersion": API_VERSION, "kind": "Application", "metadata": {"name": ""}, "spec": _START}
     values = {
         "sections": spec_form.sections_of(_START),
@@ -35,7 +42,7 @@ async def _page(visit: Visit) -> Screen:
         "suggestions": {
             "project": [name for name in projects if session.may("projects", "get", name)],
             "source.repoURL": sorted(urls)[:200],
-            "cluster": sorted({IN_CLUSTER_SERVER, *map(cluster_of, apps)}),
+            "cluster": sorted({IN_CLUSTER_SERVER, *map(cluster_of, apps), *clusters}),
         },
     }
     return Screen("new_app", "New application", values)

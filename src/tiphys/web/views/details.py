@@ -16,7 +16,8 @@ from tiphys.web.visit import Visit, WrongFields
 
 
 async def load(visit: Visit) -> Json:
-    app = Application(shown_app(await current_app(visit)))
+    stored = await current_app(visit)
+    app = stored.with_body(shown_app(stored))
     return {
         "app": app,
         "sections": spec_form.sections_of(app.section("spec"), app.status),

@@ -51,7 +51,7 @@ async def _rollback(visit: Visit) -> Json:
     app, number = await current_app(visit), visit.text("entry")
     entry = history_entry(app, int(number) if number.isdecimal() and len(number) < 19 else -1)
     sources = {name: entry.get(name) for name in ("source", "sources")}
-    as_it_was = Application(app.body | {"spec": app.section("spec") | sources})
+    as_it_was = app.with_body({"spec": app.section("spec") | sources})
     plan = await plan_app(visit.session, as_it_was, revisions_in(entry))
     plan.steps = [step for step in plan.steps if step.action != "hook"]  # a rollback runs none
     return {

@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from tiphys.engine.changes import ABSENT, Change
+from tiphys.engine.hearsay import is_up_to_date
 from tiphys.engine.ignoring import selectors_of
 from tiphys.model.application import Application
 from tiphys.model.masking import MASK
@@ -13,7 +14,6 @@ from tiphys.model.objects import Json, ResourceKey
 from tiphys.model.source import revisions_in
 from tiphys.model.yaml_text import to_yaml
 from tiphys.service.comparing import Difference, diff_app
-from tiphys.service.following import is_up_to_date
 from tiphys.service.session import Session
 from tiphys.web.views.current import current_app
 from tiphys.web.visit import Visit

@@ -10,7 +10,7 @@ from tiphys.model.objects import APPLICATION, LAST_APPLIED, Json, ResourceKey, d
 from tiphys.service.actions import Target, list_actions
 from tiphys.service.activity import event_time, list_events
 from tiphys.service.app_calls.nodes import facts_about
-from tiphys.service.app_calls.objects import get_object
+from tiphys.service.app_calls.objects import get_object, may_change
 from tiphys.service.apps import get_app
 from tiphys.service.comparing import desired_manifests
 from tiphys.service.errors import NoSuchThing
@@ -68,7 +68,7 @@ async def _summary(session: Session, app: Application, key: ResourceKey) -> Json
         "images": images_in(live) if live else (),
         "conditions": maps_at(live, "status", "conditions"),
         "actions": [one for one in actions if session.may_on(app, f"action/{key.group}/{key.kind}/{one['name']}")],
-        "may_delete": session.may_on(app, "/".join(("delete", *key))),
+        "may_delete": may_change(session, app, "delete", key),
         "is_app": key.group_kind == APPLICATION,
     }
 

@@ -1,0 +1,40 @@
+"""What an app's status tells of a comparison that another process made."""
+
+from collections.abc import Callable
+
+from tiphys.model.application import REFRESH, Application
+from tiphys.model.live import HEALTHY, OUT_OF_SYNC, SYNCED, UNKNOWN
+from tiphys.model.objects import APPLICATION, ResourceKey, dig
+from tiphys.model.source import revisions_in, sources_in
+
+
+def is_up_to_date(app: Application) -> bool:
+    """Whether the status is about the present spec."""
+    compared, spec = app.section("status", "sync", "comparedTo"), app.section("spec")
+    same = sources_in(compared) == sources_in(spec) and compared.get("destination") == (spec.get("destination") or {})
+    return same and REFRESH not in app.annotations
+
+
+def has_compared(app: Application, listed_commit: Callable[[str, str], str | None]) -> bool:
+    """`listed_commit` gives what a revision of a repository now stands for, where that is known.
+
+    An app that fails before it gets as far as a commit has had its say too.
+    """
+    revisions = revisions_in(app.section("status", "sync"))
+    if not is_up_to_date(app) or not revisions:
+        return is_up_to_date(app) and app.text("status", "sync", "status") == UNKNOWN
+    return all(
+        listed_commit(str(source.get("repoURL")), str(source.get("targetRevision") or "HEAD")) in (None, revision)
+        for source, revision in zip(sources_in(app.section("spec")), revisions, strict=False)
+    )
+
+
+def is_well_by_status(app: Application) -> bool:
+    return (app.text("status", "sync", "status"), app.text("status", "health", "status")) == (SYNCED, HEALTHY)
+
+
+def brings_apps_by_status(app: Application) -> bool:
+    automated = dig(app.body, "spec", "syncPolicy", "automated")
+    due = (row for row in app.resources if row.get("status") == OUT_OF_SYNC and not row.get("requiresPruning"))
+    is_automated = isinstance(automated, dict) and automated.get("enabled") is not False
+    return is_automated and any(ResourceKey.from_row(row).group_kind == APPLICATION for row in due)

@@ -1,0 +1,31 @@
+"""The other clusters, reached with the credentials in their Secrets."""
+
+from tiphys.host.concurrency import map_concurrently
+from tiphys.kube.connections import ANSWER_SECONDS, TRUSTED_PROGRAMS
+from tiphys.kube.errors import ClusterUnavailable
+from tiphys.model.clusters import Cluster
+from tiphys.service.doctor.check import NOT_CHECKED, OK, PROBLEM, Check, apps_named, some_of
+from tiphys.service.doctor.inventory import Inventory
+from tiphys.service.session import Session
+
+
+async def check_clusters(session: Session, inventory: Inventory) -> list[Check]:
+    clusters = inventory.clusters
+    others = [cluster for cluster in clusters.all() if not cluster.is_own]
+
+    async def check(cluster: Cluster) -> Check | None:
+        try:
+            await session.connections.to(cluster).check(ANSWER_SECONDS / 2)
+        except ClusterUnavailable as error:
+            if TRUSTED_PROGRAMS in str(error) and not cluster.is_from_git:
+                return Check("clusters", NOT_CHECKED, str(error))
+            apps = [app.name for app in inventory.apps or () if clusters.of(app) is cluster]
+            details = (f"it stops {apps_named(apps)}",) if apps else ()
+            return Check(
+                "clusters", PROBLEM, str(error), details, f"check the cluster, and the Secret {cluster.secret}"
+            )
+        return None
+
+    faults = list(filter(None, await map_concurrently(check, others, at_once=20)))
+    reached = Check("clusters", OK, f"reached {some_of([cluster.name or cluster.server for cluster in others])}")
+    return faults or ([reached] if others else [])
