@@ -1,0 +1,127 @@
+"""Several processes on one cluster share the apps, and exactly one acts on each."""
+
+import re
+import signal
+
+from support.api import Api
+from support.manifests import automated, config, job, with_metadata
+from support.waiting import eventually, stays
+
+EAGER = automated(prune=True, selfHeal=True)
+
+
+def leases(case):
+    return case.cluster.get(f"/apis/coordination.k8s.io/v1/namespaces/{case.control_namespace}/leases")["items"]
+
+
+def agree(case, count):
+    def claims():
+        return [lease["metadata"]["annotations"]["tiphys.io/members"].split() for lease in leases(case)]
+
+    eventually(lambda: list(map(len, claims())) == [count] * count, lambda: f"{count} replicas, not {claims()}")
+
+
+def apps_of(server):
+    return set(re.findall(r'argocd_app_info\{.*\bname="([^"]+)"', server.request("GET", "/metrics")[1]))
+
+
+def fleet(case, count=16):
+    case.repo.commit({f"{index}/a.yaml": config(f"c{index}") for index in range(count)})
+    apps = [case.create(f"-{index}", source={"path": str(index)}, syncPolicy=EAGER) for index in range(count)]
+    for app in apps:
+        app.reaches()
+    return apps
+
+
+def one_each(apps, *servers):
+    return [next(app for app in apps if app.name in names) for names in map(apps_of, servers)]
+
+
+def folder_of(app):
+    return app.name.rpartition("-")[2]
+
+
+def push(case, server):
+    body = f'{{"repository": {{"clone_url": "{case.repo.url}"}}}}'
+    assert server.request("POST", "/api/webhook", body, {"X-GitHub-Event": "push"})[0] == 200
+
+
+def test_replicas_share_the_apps_and_any_answers_for_all(own, launch):
+    first, second = launch(own), launch(own)
+    agree(own, 2)
+    apps = fleet(own)
+    shares = apps_of(first), apps_of(second)
+    assert all(shares) and not shares[0] & shares[1] and len(shares[0] | shares[1]) == len(apps)
+    assert all(set(re.findall(r"INFO (\S+): Initiated", one.log)) == apps_of(one) for one in (first, second))
+
+    revision = own.repo.commit({f"{index}/a.yaml": config(f"c{index}", "2") for index in range(len(apps))})
+    push(own, first)
+    for app in apps:
+        app.reaches(revision=revision)
+    token, (_, theirs) = Api(second, own).token, one_each(apps, first, second)
+    assert "Synced" in Api(first, own).argocd("app", "sync", theirs.name, token=token)
+
+    second.process.terminate()
+    second.process.wait()
+    assert len(leases(own)) == 1
+    own.edit("ConfigMap", f"c{folder_of(theirs)}", {"data": {"key": "edited"}})
+    eventually(lambda: own.live("ConfigMap", f"c{folder_of(theirs)}", "data.key") == "2", "the other heals it")
+
+
+def test_an_object_moves_between_apps_of_two_replicas_and_is_never_deleted(own, launch):
+    first, second = launch(own), launch(own)
+    agree(own, 2)
+    giver, taker = one_each(fleet(own), first, second)
+    own.repo.commit({f"{folder_of(giver)}/moved.yaml": config("moved")})
+    push(own, first)
+    uid = eventually(lambda: own.live("ConfigMap", "moved"), "it is created")
+    revision = own.repo.commit({f"{folder_of(giver)}/moved.yaml": None, f"{folder_of(taker)}/m.yaml": config("moved")})
+    giver.refresh()
+    for app in (giver, taker):
+        app.reaches(revision=revision)
+    assert own.live("ConfigMap", "moved") == uid and "moved" in taker.resources()
+
+
+def test_a_frozen_replica_is_replaced_and_writes_nothing_stale_when_it_wakes(own, launch):
+    servers = [launch(own), launch(own)]
+    agree(own, 2)
+    hook = job("migrate-", tag="hang", hook="PreSync")
+    own.commit(hook, config("old"), config("kept"))
+    app = own.create(syncPolicy=EAGER)
+    app.waits_for("hook")
+    frozen, survivor = sorted(servers, key=lambda server: app.name not in apps_of(server))
+    frozen.process.send_signal(signal.SIGSTOP)
+    try:
+        own.release("migrate", "Succeeded")
+        assert app.finished()["phase"] == "Succeeded" and "not renewed its lease" in survivor.log
+        revision = own.commit(config("kept", "2"))
+        app.refresh()
+        app.reaches(revision=revision)
+        versions = own.live("ConfigMap", "kept", "metadata.resourceVersion"), app.read("status.operationState")
+    finally:
+        frozen.process.send_signal(signal.SIGCONT)
+    agree(own, 2)
+    stays(lambda: own.names("ConfigMap") == {"kept"} and len(own.names("Job")) == 1, "nothing is made again")
+    assert versions == (own.live("ConfigMap", "kept", "metadata.resourceVersion"), app.read("status.operationState"))
+
+
+def test_a_lease_of_a_process_that_has_gone_is_not_sat_out(own, launch):
+    first = launch(own)
+    app = own.deploy(config("a"), syncPolicy=EAGER)
+    first.kill()
+    second = launch(own)
+    app.refresh()
+    assert "has gone" in second.log and "not renewed" not in second.log and len(leases(own)) == 1
+
+
+def test_a_lease_of_another_host_is_respected_while_it_is_renewed(own, launch):
+    annotations = {"tiphys.io/members": "elsewhere", "tiphys.io/process": '["another host", 4194000, "1", ""]'}
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "elsewhere"}}
+    lease = with_metadata(lease, labels={"tiphys.io/replica": "true"}, annotations=annotations)
+    path = own.cluster.path_of(own.cluster.apply(lease, own.control_namespace))
+    launch(own)
+    own.commit(config("a"))
+    app = own.create(syncPolicy=EAGER)
+    stays(lambda: app.read("status") is None, "it claims every app")
+    own.cluster.call("DELETE", path)
+    app.reaches()
