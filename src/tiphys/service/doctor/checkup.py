@@ -9,6 +9,7 @@ from tiphys.scripts.pool import Scripts
 from tiphys.service.catalog.store import subject_of
 from tiphys.service.doctor.check import OK, PROBLEM, Check
 from tiphys.service.doctor.inventory import take_inventory
+from tiphys.service.doctor.notifications import check_notifications
 from tiphys.service.doctor.objects import check_apps, check_definitions, check_projects
 from tiphys.service.doctor.permissions import Fix, check_permissions, mend_permissions
 from tiphys.service.doctor.repositories import check_repositories
@@ -66,6 +67,7 @@ async def _run_checks(session: Session, account: Account | None) -> list[Check]:
         *check_projects(inventory),
         *(check for check in check_apps(inventory) if check.status != OK or not expressions),
         *expressions,
+        *await check_notifications(session, inventory, scripts),
         *repositories,
         *check_tools(inventory, usage.renderers),
         *await check_permissions(session, account, usage),

@@ -1,0 +1,135 @@
+"""From a notice to its message."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import re
+from dataclasses import replace
+from urllib.parse import quote
+
+from tiphys.controller.installation import Installation
+from tiphys.controller.notifications.notice import Notice
+from tiphys.controller.world import World
+from tiphys.engine.notifications import messages
+from tiphys.engine.notifications.escaping import in_all_texts
+from tiphys.engine.notifications.messages import Message
+from tiphys.engine.notifications.requests import BadContent, escape_for
+from tiphys.engine.notifications.services import Service
+from tiphys.engine.notifications.settings import NotificationSettings
+from tiphys.engine.notifications.triggers import DRIFT_REVERTED, USUAL_TEMPLATES
+from tiphys.kube.logbooks import read_logbook
+from tiphys.model import limits
+from tiphys.model.application import Application
+from tiphys.model.errors import TiphysError
+from tiphys.model.logbook import Logbook
+from tiphys.model.masking import mask_logins, mask_text
+from tiphys.model.objects import Json, dig
+from tiphys.model.source import revisions_in
+from tiphys.scripts.pool import ScriptError, Scripts
+
+log = logging.getLogger(__name__)
+
+TEMPLATE_SECONDS = 3
+_GIT_SECONDS = 10
+_AUTHOR = re.compile(r"^author (.*) (\d{1,11}) [+-]\d+$", re.MULTILINE)
+
+
+def project_of(app: Application, installation: Installation) -> Json:
+    project = installation.project(app.project) or {}
+    return {"metadata": (project.get("metadata") or {}) | {"name": app.project}, "spec": project.get("spec")}
+
+
+class Composer:
+    def __init__(self, installation: Installation, world: World, scripts: Scripts) -> None:
+        self._installation, self._world, self._scripts = installation, world, scripts
+
+    async def built_in(self, notice: Notice, settings: NotificationSettings) -> Message | None:
+        """None if there turns out to be nothing to tell."""
+        app, news = notice.app, notice.news
+        details = messages.details_of(news.trigger, app)
+        is_revert = news.trigger == DRIFT_REVERTED and not news.rule
+        if is_revert and not (details := messages.reverts_of(app, await self._logbook(app))):
+            return None
+        return Message(
+            id=hashlib.sha256(f"{app.uid} {app.version} {news.key}".encode()).hexdigest()[:32],
+            trigger=news.trigger,
+            app=app,
+            title=messages.title_of(news, app),
+            details=messages.bounded(details),
+            finding=notice.finding,
+            link=f"{self._base_url(settings)}/applications/{quote(app.name)}",
+            is_bad_news=notice.is_bad_news,
+        )
+
+    async def by_templates(
+        self, message: Message, notice: Notice, service: Service, settings: NotificationSettings
+    ) -> Message:
+        names = notice.news.templates
+        for name in names:
+            if fault := settings.faults.get(f"template.{name}"):
+                raise BadContent(fault)
+            if name not in settings.templates and name not in USUAL_TEMPLATES:
+                raise BadContent(f"there is no template {name}")
+        sources, fixed = messages.sources_of(filter(None, map(settings.templates.get, names)), service)
+        if not sources:
+            return replace(message, parts=fixed)
+        text, escape = " ".join(source for source, _ in sources.values()), escape_for(service)
+        commits = await self._commits(message.app) if "GetCommitMetadata" in text else {}
+        untrusted = message.variables() | {"app": mask_logins(message.app.body)}
+        data = in_all_texts(untrusted, escape) | {
+            "appProject": project_of(message.app, self._installation),
+            "context": settings.context | {"argocdUrl": self._base_url(settings)},
+            "link": message.link,
+            "serviceType": service.name,
+            "recipient": escape(notice.news.destination.recipient),
+            "secrets": settings.secret if "secrets" in text else {},
+        }
+        try:
+            parts = await self._scripts.run(
+                "message_template", TEMPLATE_SECONDS, sources=sources, data=data, commits=in_all_texts(commits, escape)
+            )
+        except ScriptError as error:
+            # It could have made any text of a secret.
+            reason = "it uses .secrets, so the reason is not shown" if data["secrets"] else mask_text(str(error))
+            raise BadContent(f"the template {', '.join(names)} failed: {reason}") from None
+        return replace(message, parts=parts | fixed)
+
+    def _base_url(self, settings: NotificationSettings) -> str:
+        url = settings.context.get("argocdUrl") or self._installation.settings.data.get("url", "")
+        return str(url).strip().rstrip("/")
+
+    async def _logbook(self, app: Application) -> Logbook:
+        try:
+            return await read_logbook(self._world.client, app)
+        except TiphysError as error:
+            log.debug("%s: its logbook cannot be read: %s", app.name, error)
+            return Logbook()
+
+    async def _commits(self, app: Application) -> Json:
+        """Those that the status names, from the clones that the app uses anyway."""
+        state, remotes, commits = app.operation_state, self._world.remotes, dict[str, Json]()
+        holders = (app.status.get("sync"), state.get("syncResult"), dig(state, "operation", "sync"), *app.history[-2:])
+        revisions = {revision for holder in holders for revision in revisions_in(holder) if revision}
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_GIT_SECONDS):
+                if not remotes.used_by(app.name):
+                    await asyncio.sleep(1)  # right after a start, the app has yet to be compared
+                for remote in (remote for remote in remotes.used_by(app.name) if not remote.address.chart):
+                    for revision in revisions - commits.keys():
+                        with contextlib.suppress(TiphysError):
+                            snapshot = await remote.resolve(revision, 0)
+                            with snapshot.root.clone.reading() as repository:
+                                commits[revision] = _metadata(repository[snapshot.commit].read_raw())
+        return commits
+
+
+def _metadata(commit: bytes) -> Json:
+    headers, _, message = commit.decode(errors="replace").partition("\n\n")
+    author = _AUTHOR.search(headers)
+    return {
+        "Message": limits.shorten(message.strip()),
+        "Author": author[1] if author else "",
+        "Date": int(author[2]) if author else 0,
+        "Tags": [],
+    }

@@ -1,0 +1,96 @@
+"""One attempt to hand a message to its service."""
+
+import os
+import time
+
+from tiphys.engine.notifications import requests
+from tiphys.engine.notifications.apprise_urls import apprise_url
+from tiphys.engine.notifications.messages import Message
+from tiphys.engine.notifications.requests import NotDelivered, Request
+from tiphys.engine.notifications.services import SLACK, TEAMS, WEBHOOK, Service
+from tiphys.host import http_call
+from tiphys.model.objects import Json
+from tiphys.scripts.pool import ScriptError, ScriptLimitExceeded, Scripts
+
+APPRISE_SECONDS = 10  # of processor time, most of it for the import
+_REQUEST_SECONDS = 15
+_MOST_THREADS = 5000
+_NETWORK_SETTINGS = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir", "requests_ca_bundle")
+
+
+class Senders:
+    def __init__(self, scripts: Scripts) -> None:
+        self._scripts = scripts
+        self._threads: dict[tuple[str, str, str], Json] = {}  # where each groupingKey's first message is
+
+    async def send(self, service: Service, recipient: str, message: Message) -> None:
+        """Raises NotDelivered."""
+        if service.type == SLACK:
+            await self._to_slack(service, recipient, message)
+        elif service.type == WEBHOOK:
+            await _call(service, requests.webhook_request(service, recipient, message))
+        elif service.type == TEAMS:
+            await _call(service, requests.teams_request(service, recipient, message))
+        else:
+            await self._through_apprise(service, recipient, message)
+
+    async def _to_slack(self, service: Service, channel: str, message: Message) -> None:
+        payload = requests.slack_payload(service, message)
+        group, policy = message.parts.get("groupingKey", ""), message.parts.get("deliveryPolicy")
+        first = self._threads.get((service.name, channel, group))
+        # The update comes first, since it can be repeated without harm.
+        if first and policy in ("Update", "PostAndUpdate"):
+            await _call_slack(service, "chat.update", payload | first)
+            if policy == "Update":
+                return
+        if first:
+            payload |= {"thread_ts": first["ts"], "reply_broadcast": bool(message.parts.get("notifyBroadcast"))}
+        reply = await _call_slack(service, "chat.postMessage", payload | {"channel": channel})
+        if group and not first and reply.get("ts"):
+            self._threads[service.name, channel, group] = {"ts": reply["ts"], "channel": reply.get("channel")}
+            if len(self._threads) > _MOST_THREADS:
+                del self._threads[next(iter(self._threads))]
+
+    async def _through_apprise(self, service: Service, recipient: str, message: Message) -> None:
+        escape, is_html = requests.escape_for(service), bool(service.options.get("html"))
+        title = " ".join((message.parts.get("title") or escape(message.title)).split())
+        body = message.text(escape, has_title=False) or title
+        content = {
+            "title": title,
+            "body": body.replace("\n", "<br>\n") if is_html and not message.parts.get("message") else body,
+            "format": "html" if is_html else "text",
+            "is_bad_news": message.is_bad_news,
+        }
+        network = {name: value for name, value in os.environ.items() if name.lower() in _NETWORK_SETTINGS}
+        try:
+            result = await self._scripts.run(
+                "apprise", APPRISE_SECONDS, url=apprise_url(service, recipient), message=content, environment=network
+            )
+        except ScriptLimitExceeded:
+            raise NotDelivered("Apprise did not finish", may_pass=True) from None
+        except ScriptError as error:
+            raise NotDelivered(str(error)) from None
+        if not result["is_sent"]:
+            requests.check_status(result["status"] or 200, "", time.time())
+            raise NotDelivered("Apprise could not reach it, or was refused", may_pass=True)
+
+
+async def _call_slack(service: Service, method: str, payload: Json) -> Json:
+    return requests.slack_reply(await _call(service, requests.slack_request(service, method, payload)))
+
+
+async def _call(service: Service, request: Request) -> bytes:
+    is_insecure = bool(service.options.get("insecureSkipVerify"))
+    try:
+        answer = await http_call.call(
+            request.method,
+            request.url,
+            request.headers,
+            request.body,
+            seconds=_REQUEST_SECONDS,
+            is_insecure=is_insecure,
+        )
+    except http_call.NoAnswer as error:
+        raise NotDelivered(str(error), may_pass=True) from None
+    requests.check_status(answer.status, answer.retry_after, time.time())
+    return answer.body

@@ -1,0 +1,1 @@
+"""Who is told what about an app, and in which words."""
