@@ -147,6 +147,38 @@ def test_a_running_controller_keeps_a_paused_hotfix_and_the_old_password(own, ot
     eventually(lambda: own.live("ConfigMap", "web", "data.key") == "1", "self-heal works again")
 
 
+def test_a_set_takes_its_apps_over_and_its_hold_stays(own, other, launch):
+    template = own.application("-{{n}}")
+    template = {"metadata": {"name": template["metadata"]["name"]}, "spec": template["spec"]}
+
+    def generate(count):
+        generators = [{"list": {"elements": [{"n": str(number)} for number in range(count)]}}]
+        put(own, resource(ARGO, "ApplicationSet", "fleet", {"spec": {"generators": generators, "template": template}}))
+
+    def hold_of(case):
+        return (read(case, "ApplicationSet", "fleet", "metadata.annotations") or {}).get("tiphys.io/held-prunes")
+
+    def apps_of(case):
+        return case.cluster.get(path_in(case, "Application"))["items"]
+
+    own.commit(config("web"))
+    first = launch(own)
+    generate(30)
+    eventually(lambda: len(apps_of(own)) == 30, "the set makes its apps")
+    generate(2)
+    old_hold = eventually(lambda: hold_of(own), "the deletion is held")
+    own.app("-0").annotate("tiphys.io/pause", pause := '{"until":"2999-01-01T00:00:00Z"}')
+    first.kill()
+
+    launch(other)
+    other.tiphys("admin", "import", backup_of(own))
+    eventually(lambda: hold_of(other) not in (None, old_hold), "the hold names the new apps")
+    uid = read(other, "ApplicationSet", "fleet", "metadata.uid")
+    assert [[owner["uid"] for owner in dig(app, "metadata.ownerReferences")] for app in apps_of(other)] == [[uid]] * 30
+    assert other.app("-0").read("metadata.annotations") == {"tiphys.io/pause": pause}
+    assert read(other, "ApplicationSet", "fleet", "spec") == read(own, "ApplicationSet", "fleet", "spec")
+
+
 def test_argo_cds_own_backup_is_read(own, other):
     for name in ("argocd-rbac-cm", "argocd-ssh-known-hosts-cm", "argocd-tls-certs-cm", "argocd-cmd-params-cm"):
         put(own, config(name))

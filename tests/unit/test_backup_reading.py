@@ -6,7 +6,7 @@ from support.manifests import application, config, resource, with_metadata
 from tiphys.model.documents import decode
 from tiphys.model.errors import TiphysError
 from tiphys.model.yaml_text import to_yaml
-from tiphys.service.backup.form import backup_text
+from tiphys.service.backup.form import backup_text, held_back
 from tiphys.service.backup.reading import read_backup
 
 INSTANCE = "app.kubernetes.io/instance"
@@ -29,12 +29,22 @@ def read(*bodies, namespace="new"):
     [
         lambda text: codecs.BOM_UTF8 + text.encode(),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.rstrip().encode(),
     ],
 )
 def test_however_it_is_saved_it_reads_the_same(save):
     text = "".join(backup_text([settings(script="é\nb\n"), app("a")], "old"))
     assert read_backup(decode(save(text)), "b", "new") == read_backup(text, "b", "new")
+
+
+def test_a_backup_taken_during_an_import_holds_nothing_back():
+    spec = {"generators": [{"list": {"elements": []}}]}
+    app_set = with_metadata(resource("argoproj.io/v1alpha1", "ApplicationSet", "s", {"spec": spec}), namespace="old")
+    skipped = app("b", annotations={"argocd.argoproj.io/skip-reconcile": "true"})
+    bodies = [app("a"), skipped, app_set]
+    assert [held_back(body) == body for body in bodies] == [False, True, False]
+    assert read(*map(held_back, bodies)) == read(*bodies)
 
 
 def test_a_list_from_kubectl_moves_and_loses_its_uids():

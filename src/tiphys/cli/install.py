@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _NAMESPACE = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _UNSEEN = (
     "No cluster was looked at. Where Argo CD or Tiphys is installed, `kubectl apply` of all this would replace the"
-    " CRDs, the default project and the Secret tiphys-in-cluster, and could empty argocd-cm, argocd-rbac-cm and"
+    " default project and {}, and could empty argocd-cm, argocd-rbac-cm and"
     " argocd-secret. There, give --kubeconfig, which leaves out what exists, or use --apply. Stop Argo CD's"
     " application controller first."
 )
@@ -117,7 +117,7 @@ def _comments(options: Options, survey: Survey | None, kinds: set[str]) -> list[
     elif options.definitions_only:
         comments = ["No cluster was looked at, so this would replace Argo CD's CRDs. --kubeconfig leaves them out."]
     else:
-        comments = [_UNSEEN]
+        comments = [_UNSEEN.format("the Secret tiphys-in-cluster" if options.namespaced else "the CRDs")]
     if options.namespaced:
         comments.append(
             f"The namespaces must exist ({', '.join(options.namespaces)}), and the CRDs: `tiphys install --crds-only`."

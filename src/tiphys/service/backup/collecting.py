@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from tiphys.controller.installation import secret_data
 from tiphys.kube.discovery import APPLICATIONS, CONFIG_MAPS, PROJECTS, SECRETS, Served
 from tiphys.kube.errors import ApiError, NotFound
-from tiphys.model.errors import InvalidSpec, TiphysError
-from tiphys.model.globs import matches
+from tiphys.model.errors import TiphysError
+from tiphys.model.globs import in_list
 from tiphys.model.logins import SECRET_TYPE
 from tiphys.model.objects import Json, annotations_of, dig, maps_at
-from tiphys.service.backup.form import PARAMETERS_NAME, is_logbook
+from tiphys.model.settings import PARAMETERS_NAME
+from tiphys.service.backup.form import is_logbook
 from tiphys.service.install.definitions import SETS
 from tiphys.service.install.manifests import PART_OF
 from tiphys.service.session import Session
@@ -79,17 +80,5 @@ async def _in_enabled_namespaces(session: Session, served: Served, parameters: J
     if all(re.fullmatch(r"[a-z0-9-]+", pattern) for pattern in patterns):  # this needs no cluster-wide right
         places = sorted({session.namespace, *patterns})
         return [body for place in places for body in await list_all(session, served, place)]
-
-    def is_enabled(namespace: str) -> bool:
-        return namespace == session.namespace or any(_covers(pattern, namespace, key) for pattern in patterns)
-
-    return [body for body in await list_all(session, served, "") if is_enabled(body["metadata"]["namespace"])]
-
-
-def _covers(pattern: str, namespace: str, key: str) -> bool:
-    if not (len(pattern) > 1 and pattern.startswith("/") and pattern.endswith("/")):
-        return matches(pattern, namespace)
-    try:
-        return re.search(pattern[1:-1], namespace) is not None
-    except re.error as error:
-        raise InvalidSpec(f"{key} in {PARAMETERS_NAME}: {pattern} is not a regular expression: {error}") from None
+    everywhere = await list_all(session, served, "")
+    return [body for body in everywhere if in_list([session.namespace, *patterns], body["metadata"]["namespace"])]

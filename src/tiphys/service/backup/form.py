@@ -23,13 +23,14 @@ CONTENT = {
 
 # Not ownerReferences: if another tool applied the file, their old UIDs would set off the garbage collector.
 OWNERS = "tiphys.io/owners"
-# On an app whose skip-reconcile annotation is only there until an import ends.
+# On an app or a set that is held back until an import ends.
 RESTORING = "tiphys.io/restoring"
-PARAMETERS_NAME = "argocd-cmd-params-cm"
 
 FIRST_LINE = re.compile(r"^# A Tiphys backup of the namespace ([a-z0-9-]+)\.", re.MULTILINE)
 LAST_LINE = "# The end of the backup."
 
+# A set has no switch to stop it, but does nothing while a generator fails, and this one always does.
+_BRAKE: Json = {"matrix": {"generators": []}}
 _OWNER_KINDS = (APPLICATIONS.kind, SETS.kind)
 
 
@@ -46,15 +47,29 @@ def owners_in(references: Iterable[Json]) -> list[Json]:
     ]
 
 
-def without_import_marks(annotations: Json) -> Json:
-    marks = (RESTORING, SKIP_RECONCILE) if RESTORING in annotations else ()
-    return {name: value for name, value in annotations.items() if name not in marks}
+def held_back(body: Json) -> Json:
+    """An app or a set that no controller acts on."""
+    annotations = annotations_of(body)
+    if body["kind"] == "ApplicationSet":
+        spec = body["spec"] | {"generators": [_BRAKE, *maps_at(body, "spec", "generators")]}
+        return _annotated(body, annotations | {RESTORING: "true"}) | {"spec": spec}
+    is_skipped = annotations.get(SKIP_RECONCILE) == "true"
+    return body if is_skipped else _annotated(body, annotations | {SKIP_RECONCILE: "true", RESTORING: "true"})
+
+
+def released(body: Json) -> Json:
+    if RESTORING not in (annotations := annotations_of(body)):
+        return body
+    if _BRAKE in (generators := maps_at(body, "spec", "generators")):
+        body = body | {"spec": body["spec"] | {"generators": [one for one in generators if one != _BRAKE]}}
+    marks = (RESTORING, SKIP_RECONCILE)
+    return _annotated(body, {name: value for name, value in annotations.items() if name not in marks})
 
 
 def lasting_part(body: Json) -> Json:
     """Without what belongs to one cluster, and without anything under way: a sync, a refresh or a deletion."""
-    metadata = body["metadata"]
-    annotations = without_import_marks(annotations_of(body))
+    body = released(body)
+    metadata, annotations = body["metadata"], annotations_of(body)
     kept = {name: metadata.get(name) for name in ("name", "namespace", "labels", "finalizers")}
     kept["annotations"] = {name: value for name, value in annotations.items() if name not in (REFRESH, OWNERS)}
     kept["finalizers"] = [name for name in kept["finalizers"] or () if name not in ("orphan", "foregroundDeletion")]
@@ -79,3 +94,7 @@ def backup_text(bodies: Iterable[Json], namespace: str) -> Iterator[str]:
             saved["metadata"]["annotations"] = annotations_of(saved) | {OWNERS: pack(owners).decode()}
         yield f"{to_yaml(saved)}---\n"
     yield f"{LAST_LINE}\n"
+
+
+def _annotated(body: Json, annotations: Json) -> Json:
+    return body | {"metadata": body["metadata"] | {"annotations": annotations}}

@@ -3,20 +3,19 @@
 from collections.abc import Mapping
 
 from tiphys.controller.installation import REVOCATIONS_NAME
-from tiphys.model.application import KEPT_ANNOTATIONS, SKIP_RECONCILE, Application
-from tiphys.model.objects import Json, ResourceKey, annotations_of, maps_at, without_empty
-from tiphys.service.backup.form import CONTENT, RESTORING, is_logbook, without_import_marks
+from tiphys.model.application import KEPT_ANNOTATIONS, Application
+from tiphys.model.objects import Json, ResourceKey, annotations_of, dig, maps_at, without_empty
+from tiphys.service.backup.form import CONTENT, is_logbook, released
 from tiphys.service.backup.reading import Entry
 from tiphys.service.install.manifests import OWN_CLUSTER_SECRET
 
 Live = Mapping[ResourceKey, Json]
 
 
-def held_back(entry: Entry) -> Json:
-    """An app that no controller acts on yet."""
-    annotations = annotations_of(entry.body)
-    marks = {} if annotations.get(SKIP_RECONCILE) == "true" else {SKIP_RECONCILE: "true", RESTORING: "true"}
-    return entry.body | {"metadata": entry.body["metadata"] | {"annotations": annotations | marks}}
+def owners_gained(entry: Entry, cluster: Live) -> list[ResourceKey]:
+    present = {owner["uid"] for owner in maps_at(cluster.get(entry.key), "metadata", "ownerReferences")}
+    keys = (_owner_key(entry, owner) for owner in entry.owners)
+    return [key for key in keys if dig(cluster.get(key), "metadata", "uid") not in present]
 
 
 def restored(entry: Entry, cluster: Live) -> Json:
@@ -29,7 +28,7 @@ def restored(entry: Entry, cluster: Live) -> Json:
         return live  # it lists the namespaces where this installation has its Roles
     if is_logbook(saved) and {owner["uid"] for owner in owners} & {owner["uid"] for owner in present}:
         return live  # the app has gone on writing it
-    current = without_import_marks(annotations_of(live))
+    current = annotations_of(released(live))
     # A pause or a hold that the app has now is newer than the backup's.
     annotations = (
         current | annotations_of(saved) | {name: current[name] for name in KEPT_ANNOTATIONS if name in current}
@@ -47,10 +46,14 @@ def _references(entry: Entry, cluster: Live) -> list[Json]:
     """A reference to an owner that is gone would have the garbage collector delete the object."""
     references = []
     for owner in entry.owners:
-        found = cluster.get(ResourceKey("argoproj.io", owner["kind"], entry.key.namespace, owner["name"]))
+        found = cluster.get(_owner_key(entry, owner))
         if found and not found["metadata"].get("deletionTimestamp"):
             references.append(owner | {"uid": found["metadata"]["uid"]})
     return references
+
+
+def _owner_key(entry: Entry, owner: Json) -> ResourceKey:
+    return ResourceKey("argoproj.io", owner["kind"], entry.key.namespace, owner["name"])
 
 
 def _joined(present: list[Json], owners: list[Json]) -> list[Json]:

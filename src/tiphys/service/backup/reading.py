@@ -11,14 +11,13 @@ from tiphys.model.errors import InvalidSpec, RenderError, TiphysError
 from tiphys.model.fields import Fields
 from tiphys.model.objects import Json, ResourceKey, annotations_of, dig, maps_at
 from tiphys.model.packed import copy, unpack
-from tiphys.model.settings import SETTINGS_NAME, Settings
+from tiphys.model.settings import PARAMETERS_NAME, SETTINGS_NAME, Settings
 from tiphys.service.backup.form import (
     CONTENT,
     FIRST_LINE,
     KINDS,
     LAST_LINE,
     OWNERS,
-    PARAMETERS_NAME,
     is_logbook,
     lasting_part,
     owners_in,
@@ -50,6 +49,7 @@ class Backup:
 
 def read_backup(text: str, file: str, namespace: str) -> Backup:
     """What was in the namespace of the backup's installation moves to `namespace`."""
+    text = text.replace("\r", "\n")  # to YAML it is a line break too
     heading = FIRST_LINE.search(text)
     if heading and not re.search(f"^{re.escape(LAST_LINE)}", text, re.MULTILINE):
         problem = f"the backup is cut short: it lacks the last line, `{LAST_LINE}`"

@@ -9,10 +9,10 @@ from tiphys.kube.errors import AlreadyExists, ApiError, Conflict, NotFound
 from tiphys.model.errors import TiphysError
 from tiphys.model.logins import SECRET_TYPE
 from tiphys.model.masking import mask_text, secret_values
-from tiphys.model.objects import Json, ResourceKey, dig
+from tiphys.model.objects import Json, ResourceKey, annotations_of, dig
 from tiphys.service.backup.collecting import collect, list_all
-from tiphys.service.backup.form import KINDS, is_logbook
-from tiphys.service.backup.merging import held_back, restored
+from tiphys.service.backup.form import KINDS, RESTORING, held_back, is_logbook
+from tiphys.service.backup.merging import owners_gained, restored
 from tiphys.service.backup.reading import Backup, Entry, refuse_if_any
 from tiphys.service.install.definitions import definition_name
 from tiphys.service.install.manifests import OWN_CLUSTER_SECRET
@@ -47,7 +47,7 @@ class _Restore:
     def __init__(self, session: Session, entries: list[Entry], report: Report) -> None:
         self._session, self._entries, self._report = session, entries, report
         self._live: dict[ResourceKey, Json] = {}
-        self._created: set[ResourceKey] = set()
+        self._outcomes: dict[ResourceKey, str] = {}
 
     async def read_cluster(self) -> None:
         places = {(entry.key.kind, entry.key.namespace) for entry in self._entries}
@@ -81,43 +81,43 @@ class _Restore:
             )
 
     async def write(self) -> None:
-        """New apps are held back until all are there. Otherwise a parent or a set would make its apps afresh, without
-        their pauses, and an app could prune what another, not restored yet, has taken over."""
+        """New apps, and sets that gain apps, are held back until all are there. Otherwise a parent or a set would make
+        its apps afresh, without their pauses; an app could prune what another, not restored yet, has taken over; and a
+        set would delete one by one the apps whose deletion, as a whole, waits for approval."""
         logbooks = [entry for entry in self._entries if is_logbook(entry.body)]
         config_maps, secrets, projects, apps, sets = (
             [entry for entry in self._entries if entry.key.kind == kind and not is_logbook(entry.body)]
             for kind in KINDS
         )
+        gaining = {owner for app in apps for owner in owners_gained(app, self._live)}
+        settled = {key for key, body in self._live.items() if RESTORING not in annotations_of(body)}
+        new_apps, old_apps = ([app for app in apps if (app.key in settled) == is_old] for is_old in (False, True))
         for entries in (config_maps, secrets, projects):
-            await map_concurrently(self._put, entries)
-        await map_concurrently(self._create_held_back, [app for app in apps if app.key not in self._live])
-        for entries in (logbooks, sets, apps):
-            await map_concurrently(self._put, entries)
+            await map_concurrently(self._finish, entries)
+        for entries in ([one for one in sets if one.key in gaining], new_apps):
+            await map_concurrently(lambda entry: self._put(entry, held_back), entries)
+        for entries in (logbooks, old_apps, sets, new_apps):
+            await map_concurrently(self._finish, entries)
 
-    async def _create_held_back(self, entry: Entry) -> None:
-        try:
-            self._live[entry.key] = await self._send(entry.key, held_back(entry))
-            self._created.add(entry.key)
-        except AlreadyExists:
-            await self._read_again(entry.key)
-        except ApiError as error:
-            raise self._failure(entry, error) from None
+    async def _finish(self, entry: Entry) -> None:
+        await self._put(entry, lambda body: body)
+        self._report(entry.key, self._outcomes.get(entry.key, UNCHANGED))
 
-    async def _put(self, entry: Entry) -> None:
+    async def _put(self, entry: Entry, shape: Callable[[Json], Json]) -> None:
         key = entry.key
         for _ in range(_ATTEMPTS):
             before = self._live.get(key)
             try:
-                self._live[key] = await self._send(key, restored(entry, self._live))
+                self._live[key] = await self._send(key, shape(restored(entry, self._live)))
             except (AlreadyExists, Conflict):
                 await self._read_again(key)
                 continue
             except ApiError as error:
                 raise self._failure(entry, error) from None
+            if self._live[key] != before:
+                self._outcomes.setdefault(key, UPDATED if before else CREATED)
             if not before and key.kind == "ApplicationSet":
                 await self._put_status(entry)
-            is_new = not before or key in self._created
-            self._report(key, CREATED if is_new else UNCHANGED if self._live[key] == before else UPDATED)
             return
         raise self._failure(entry, Conflict(409, "it keeps changing"))
 
@@ -126,7 +126,7 @@ class _Restore:
         if status := entry.body.get("status"):
             body, path = self._live[entry.key] | {"status": status}, f"{_path(entry.key)}/status"
             with contextlib.suppress(Conflict):
-                await self._session.client.request("PUT", path, body, query=_WRITING)
+                self._live[entry.key] = (await self._session.client.request("PUT", path, body, query=_WRITING)).body
 
     async def _send(self, key: ResourceKey, body: Json, **query: str) -> Json:
         if body == self._live.get(key):
