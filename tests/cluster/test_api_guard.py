@@ -15,7 +15,7 @@ from urllib.parse import quote, urlencode
 import pytest
 
 from support.api import Api
-from support.manifests import IN_CLUSTER, deployment, project, secret, with_metadata
+from support.manifests import IN_CLUSTER, deployment, project, resource, secret, with_metadata
 from support.waiting import eventually
 from support.web import basic
 from tiphys.model.objects import dig
@@ -39,12 +39,19 @@ STATUS_OF_CODE = {"0": 200, "7": 403, "16": 401}
 SECRET_VALUE, REPOSITORY_PASSWORD = "planted-secret-value", "planted-repo-password"
 
 
+def list_set(case):
+    template = {"metadata": {"name": "{{name}}"}, "spec": case.application()["spec"]}
+    spec = {"generators": [{"list": {"elements": []}}], "template": template}
+    return resource("argoproj.io/v1alpha1", "ApplicationSet", case.name, {"spec": spec})
+
+
 class Walk:
     def __init__(self, case, api):
         self.case, self.api = case, api
         app = case.application()
         self.objects = {
             "application": app,
+            **dict.fromkeys(("applicationset", "applicationSet"), list_set(case)),
             "spec": app["spec"],
             "project": project("default"),
             "repo": {"repo": case.repo.url},
@@ -148,6 +155,7 @@ def walk(own, git, launch):
     login = secret("login", url=own.repo.url, username="me", password=REPOSITORY_PASSWORD)
     own.cluster.apply(with_metadata(login, labels={"argocd.argoproj.io/secret-type": "repository"}), api.namespace)
     own.deploy(secret("db", password=SECRET_VALUE), deployment("web")).reaches()
+    own.cluster.apply(list_set(own), api.namespace)
     return Walk(own, api)
 
 

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from tiphys.host.programs import find_program
+from tiphys.model.app_set_values import TextMap, as_go_holds
 from tiphys.scripts.go_template import run
 from tiphys.scripts.pool import ScriptError, ScriptLimitExceeded, Scripts
 
@@ -87,6 +88,13 @@ def test_a_fault_is_named(template, options, named):
 
 def test_each_item_renders_every_template():
     assert run(["{{ .a }}", "{{ .b }}"], {"b": "-"}, each=[{"a": "1"}, {"a": "2"}]) == ["1", "-", "2", "-"]
+
+
+def test_a_map_of_texts_has_an_empty_text_for_a_missing_key():
+    each = [as_go_holds({"labels": TextMap(a="b"), "n": 1000000})]
+    templates = ['[{{ index .labels "x" }}]', "{{ toJson .labels }}", "{{ toYaml .labels }}", "{{ .n }}"]
+    assert run(templates, {}, each=each) == ["[]", '{"a":"b"}', "a: b", "1e+06"]
+    assert run(["[{{ .labels.x }}] {{ .x }}"], {}, ["missingkey=zero"], each) == ["[] <no value>"]
 
 
 def test_the_worker_renders_and_is_stopped_at_its_limit():

@@ -31,6 +31,7 @@ WRAPPERS = {
     "MicroTime": "microtime",
     "IntOrString": "intstr",
     "RawExtension": "json",
+    "JSON": "json",
     "FieldsV1": "json",
 }
 

@@ -29,6 +29,7 @@ class Served(NamedTuple):
 
 
 APPLICATIONS = Served(ApiKind("argoproj.io", "v1alpha1", "Application"), "applications", True)
+APPLICATION_SETS = Served(ApiKind("argoproj.io", "v1alpha1", "ApplicationSet"), "applicationsets", True)
 PROJECTS = Served(ApiKind("argoproj.io", "v1alpha1", "AppProject"), "appprojects", True)
 DEFINITIONS = Served(
     ApiKind("apiextensions.k8s.io", "v1", "CustomResourceDefinition"), "customresourcedefinitions", False

@@ -1,15 +1,17 @@
 """Go templates with the functions that Argo CD offers: sprig's and a few more. Owns gotpl."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from gotpl import ExecutionBudget, MissingKeyMode, SandboxPolicy, Template, TemplateError
+from gotpl import ExecutionBudget, MissingKeyMode, SandboxPolicy, Template, TemplateError, TypedMap
 from gotpl.funcs.sprig import text_func_map
+from gotpl.runtime.values import INVALID, UNTYPED_NIL
 
 from tiphys.model import limits
 from tiphys.model.app_set_names import normalize, slugify
+from tiphys.model.app_set_values import TEXT_MAP
 from tiphys.model.errors import TiphysError
 from tiphys.model.objects import Json
 from tiphys.model.packed import pack, unpack
@@ -20,7 +22,7 @@ _WITHHELD = ("env", "expandenv", "getHostByName")
 _MISSING_KEY: dict[str, MissingKeyMode] = {
     "missingkey=default": "default",
     "missingkey=invalid": "default",
-    "missingkey=zero": "default",  # the zero value in a map of anything prints as a missing one does
+    "missingkey=zero": "zero",
     "missingkey=error": "error",
 }
 # The worker's limit on processor time bounds loops and calls.
@@ -31,8 +33,16 @@ _PLACE = re.compile(r'^template: ?(?:template:)?(\d+):\d+: (?:executing "[^"]*":
 def run(templates: list[str], data: Json, options: Sequence[str] = (), each: list[Json] | None = None) -> list[str]:
     """The text of each template. With `each`, all of them again for every item, which is laid over `data`."""
     missing_key = _missing_key(options)
-    scopes = [data] if each is None else [data | item for item in each]
+    scopes = [data] if each is None else [data | _typed(item) for item in each]
     return [_render(template, scope, missing_key) for scope in scopes for template in templates]
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return (
+            TypedMap(value[TEXT_MAP], "") if TEXT_MAP in value else {key: _typed(item) for key, item in value.items()}
+        )
+    return list(map(_typed, value)) if isinstance(value, list) else value
 
 
 def _missing_key(options: Sequence[str]) -> MissingKeyMode:
@@ -66,12 +76,13 @@ def _base() -> Template:
     functions: dict[str, Callable[..., object]] = {
         name: function for name, function in text_func_map().items() if name not in _WITHHELD
     }
+    functions |= {name: _for_plain(functions[name]) for name in functions if re.fullmatch("(to|mustTo).*Json", name)}
     functions |= {
         "normalize": normalize,
         "slugify": _slugify,
         "toYaml": _to_yaml,
-        "fromYaml": lambda text: _from_yaml(text, dict),
-        "fromYamlArray": lambda text: _from_yaml(text, list),
+        "fromYaml": _map_from_yaml,
+        "fromYamlArray": _list_from_yaml,
     }
     # Without a policy, a template can call any Python method. These are the fields and methods of `semver`.
     sandbox = SandboxPolicy.strict(
@@ -83,6 +94,15 @@ def _base() -> Template:
     return Template("", functions=functions, sandbox=sandbox)
 
 
+def _for_plain(to_json: Callable[..., object]) -> Callable[..., object]:
+    """gotpl writes a typed map as an empty text."""
+
+    def convert(value: Any) -> object:
+        return to_json(_plain(value))
+
+    return convert
+
+
 def _slugify(*arguments: Any) -> str:
     """`slugify [LENGTH [WHOLE_WORDS]] NAME`"""
     *settings, name = arguments
@@ -92,19 +112,27 @@ def _slugify(*arguments: Any) -> str:
 
 
 def _to_yaml(value: Any) -> str:
-    try:
-        plain = unpack(pack(value))
-    except TypeError:
-        raise ValueError("this value cannot be written as YAML") from None
-    return to_yaml(_whole_numbers(plain)).removesuffix("...\n").removesuffix("\n")
+    return to_yaml(_plain(value)).removesuffix("...\n").removesuffix("\n")
 
 
-def _whole_numbers(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _whole_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_whole_numbers, value))
-    return as_json_number(value) if isinstance(value, float) else value
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, float):
+        return as_json_number(value)
+    if isinstance(value, str | int):
+        return value
+    return None if value in (None, INVALID, UNTYPED_NIL) else str(value)
+
+
+def _map_from_yaml(text: str) -> Any:
+    return _from_yaml(text, dict)
+
+
+def _list_from_yaml(text: str) -> Any:
+    return _from_yaml(text, list)
 
 
 def _from_yaml(text: str, expected: type) -> Any:

@@ -11,7 +11,7 @@ from tiphys.service.errors import NoSuchThing, Unimplemented
 
 _REST_OF_PATH = "=**}"
 _ARGO_ONLY = re.compile(
-    r"/?api/v1/(stream/)?(applicationsets|certificates|gpgkeys|notifications|write-repositories|write-repocreds)(/.*)?"
+    r"/?api/v1/(stream/)?(certificates|gpgkeys|notifications|write-repositories|write-repocreds)(/.*)?"
     r"|/?api/v1/(stream/)?(applications|projects|repositories|clusters)/[^/]+/(.+/)?"
     r"(links|resource-tree|syncwindows|globalprojects|chartdetails|ocimetadata|refs|apps|appdetails|helmcharts"
     r"|rotate-auth|invalidate-cache)"

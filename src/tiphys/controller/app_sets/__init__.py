@@ -1,19 +1,93 @@
-"""ApplicationSets."""
+"""ApplicationSets: which set is looked at when."""
 
+import asyncio
+import time
+
+from tiphys.controller.app_sets.reconciler import SetReconciler
+from tiphys.controller.app_sets.watch import SetWatch
+from tiphys.controller.app_sets.writing import Outdated, Writer
 from tiphys.controller.events import Events
 from tiphys.controller.installation import Installation
 from tiphys.controller.replicas import Replicas
+from tiphys.controller.scheduler import Scheduler
 from tiphys.controller.world import World
+from tiphys.engine.app_sets.updates import matters_to_sets
+from tiphys.model.app_set import SET_REFRESH, AppSet, set_of
+from tiphys.model.application import Application
 
 USER_PREFIX = "set:"  # of a set's name among the users of a repository, and among what replicas own
+
+_REPEAT_SECONDS = 0.2
 
 
 class AppSets:
     def __init__(self, installation: Installation, world: World, events: Events, replicas: Replicas) -> None:
         self._installation, self._world, self._events, self._replicas = installation, world, events, replicas
+        self._tasks = asyncio.TaskGroup()
+        self._scheduler = Scheduler(self._tasks, self._reconcile)
+        self._watch = SetWatch(world.client, world.discovery, installation.api.namespace, self._on_set)
+        self._reconcilers: dict[str, SetReconciler] = {}  # of the sets that are ours, by user
+        installation.app_watchers.append(self._on_app)
+        installation.settings_watchers.append(self._on_settings)
+        replicas.listeners.add(self._on_replicas)
 
     async def run(self) -> None:
-        pass
+        async with self._tasks:
+            self._tasks.create_task(self._scheduler.run())
+            await self._watch.run()
 
     def on_repository(self, user: str) -> None:
         """A repository that this user reads has news, or has been polled."""
+        self._scheduler.wake(user)
+
+    async def _reconcile(self, user: str) -> float | None:
+        name = user.removeprefix(USER_PREFIX)
+        if self._watch.get(name) and self._replicas.owns(user):
+            await self._installation.current()
+            await self._watch.current()
+        if not (app_set := self._watch.get(name)) or not self._replicas.owns(user):
+            self._reconcilers.pop(user, None)
+            self._world.remotes.keep_only(user, set())
+            return None
+        writer = Writer(app_set, self._watch, self._installation, self._events, lambda: self._replicas.owns(user))
+        try:
+            return await self._reconciler(user).reconcile(writer)
+        except Outdated:
+            return time.time() + _REPEAT_SECONDS
+
+    def _reconciler(self, user: str) -> SetReconciler:
+        if user not in self._reconcilers:  # another replica may have acted on a newer commit than we have listed
+            self._reconcilers[user] = SetReconciler(user, self._installation, self._world, time.monotonic())
+        return self._reconcilers[user]
+
+    def _wake(self, user: str, *, regenerate: bool = False, relist: bool = False) -> None:
+        if reconciler := self._reconcilers.get(user):
+            reconciler.must_compare = True
+            reconciler.is_stale |= regenerate
+            reconciler.listed_after = time.monotonic() if relist else reconciler.listed_after
+        self._scheduler.wake(user)
+
+    def _on_set(self, old: AppSet | None, new: AppSet | None) -> None:
+        if old and new and old.asks_the_same_as(new):
+            is_refresh = new.annotations.get(SET_REFRESH) not in (None, old.annotations.get(SET_REFRESH))
+            if old.annotations != new.annotations:
+                self._wake(USER_PREFIX + new.name, regenerate=is_refresh, relist=is_refresh)
+        elif changed := new or old:
+            self._wake(USER_PREFIX + changed.name, regenerate=True, relist=True)
+
+    def _on_app(self, old: Application | None, new: Application | None) -> None:
+        if not self._reconcilers or not (app := new or old) or (old and new and not matters_to_sets(old, new)):
+            return
+        owners = {USER_PREFIX + set_of(version) for version in (old, new) if version}
+        for user, reconciler in self._reconcilers.items():
+            if user in owners or reconciler.wants(app.name):
+                self._wake(user)
+
+    def _on_settings(self) -> None:
+        for user in self._reconcilers:
+            self._wake(user, regenerate=True)
+
+    def _on_replicas(self) -> None:
+        for user in (USER_PREFIX + app_set.name for app_set in self._watch.all()):
+            if self._replicas.owns(user) != (user in self._reconcilers):
+                self._wake(user, regenerate=True, relist=True)

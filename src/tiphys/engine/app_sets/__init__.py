@@ -1,0 +1,1 @@
+"""ApplicationSets: from parameters to apps, and what to do about those that exist."""

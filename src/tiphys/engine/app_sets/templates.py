@@ -1,0 +1,73 @@
+"""From a template and its rendered texts to an Application."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tiphys.model.app_set import AppSet
+from tiphys.model.app_set_generators import check_template
+from tiphys.model.application import API_VERSION, CASCADE_FINALIZER
+from tiphys.model.documents import read_value
+from tiphys.model.errors import InvalidSpec, RenderError
+from tiphys.model.fields import Fields
+from tiphys.model.objects import APPLICATION, Json, dig, merge_patch, without_empty
+
+_TAG = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
+
+
+def substitute(template: str, params: Json) -> str:
+    """The plain style. A tag that names no text stays as it is."""
+    return _TAG.sub(lambda tag: found if isinstance(found := params.get(tag[1].strip()), str) else tag[0], template)
+
+
+def templates_in(value: Any) -> Iterator[str]:
+    """Keys can be templates too."""
+    if isinstance(value, dict | list):
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from templates_in(item)
+    elif isinstance(value, str) and "{{" in value:
+        yield value
+
+
+def filled_in(value: Any, texts: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {texts.get(key, key): filled_in(item, texts) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [filled_in(item, texts) for item in value]
+    return texts.get(value, value) if isinstance(value, str) else value
+
+
+def completed(own: Any, base: Any) -> Any:
+    """A generator's template, with the set's wherever it is silent."""
+    if isinstance(own, dict) and isinstance(base, dict):
+        return base | {name: completed(value, base.get(name)) for name, value in own.items()}
+    return own if own or base is None else base
+
+
+def application_of(app_set: AppSet, rendered: Json, patch_text: str) -> Json:
+    metadata = dict(rendered.get("metadata") or {})
+    if not metadata.get("finalizers") and not app_set.preserves_resources:
+        metadata["finalizers"] = [CASCADE_FINALIZER]
+    project = dig(rendered, "spec", "project") or "default"  # a patch cannot change it
+    app = _patched(rendered | {"metadata": metadata}, patch_text)
+    declared = without_empty({part: dig(app, "metadata", part) for part in ("labels", "annotations", "finalizers")})
+    return {
+        "apiVersion": API_VERSION,
+        "kind": APPLICATION.kind,
+        "metadata": {"name": dig(app, "metadata", "name") or "", "namespace": app_set.namespace} | declared,
+        "spec": (app.get("spec") or {}) | {"project": project},
+    }
+
+
+def _patched(app: Json, text: str) -> Json:
+    try:
+        fields = Fields(read_value(text, "spec.templatePatch"), "spec.templatePatch")
+    except RenderError as error:
+        name = dig(app, "metadata", "name")
+        raise InvalidSpec(f"line {error.line} of spec.templatePatch, as rendered for {name}: {error.problem}") from None
+    patch = {name: value for name, value in fields.raw.items() if name not in ("apiVersion", "kind")}
+    check_template(Fields(patch, fields.path))
+    patched: Json = merge_patch(app, patch)
+    if added := dig(patch, "metadata", "finalizers"):  # the one list that a patch adds to
+        patched["metadata"]["finalizers"] = list(dict.fromkeys([*added, *app["metadata"].get("finalizers", ())]))
+    return patched
