@@ -151,6 +151,15 @@ def test_clusters_are_followed_and_secrets_that_cannot_be_read_delete_nothing(ow
     noted(fleet, clusters, name="{{ .nameNormalized }}", note=note, goTemplate=True)
     notes(fleet, {"edge-1": "https://127.0.0.1:1 prod 1", "in-cluster": IN_CLUSTER})  # no copy of the Secret
 
+    chosen = {"clusters": {"selector": {"matchLabels": {"env": "{{env}}"}}, "values": {"v": "{{name}} {{env}}"}}}
+    noted(
+        fleet,
+        {"matrix": {"generators": [{"list": {"elements": [{"env": "prod"}]}}, chosen]}},
+        name="{{env}}",
+        note="{{values.v}}",
+    )
+    notes(fleet, {"prod": "Edge_1 {{env}}"})
+
     flat = {"clusters": {"flatList": True, "selector": {"matchLabels": {"env": "prod"}}}}
     noted(fleet, flat, name="all", note="{{ range .clusters }}{{ .name }};{{ end }}", goTemplate=True)
     notes(fleet, {"all": "Edge_1;"})
@@ -184,6 +193,18 @@ def test_sync_policies(fleet, policy, expected):
     noted(fleet, listed("a", "c"), note="2", syncPolicy={"applicationsSync": policy})
     fleet.refresh()
     notes(fleet, expected)
+
+
+def test_with_no_parameters_the_template_is_taken_as_it_is(fleet):
+    noted(fleet, {"list": {"elements": [{}]}}, name="a", note="{{ .a }}", goTemplate=True)
+    notes(fleet, {"a": "{{ .a }}"})
+    assert not fleet.app("a").read("metadata.finalizers")
+
+
+def test_a_folder_in_a_submodule_is_found(case, fleet):
+    inner = case.git.new_repo(f"{case.name}-inner")
+    case.repo.add_submodule("vendor", inner.url, inner.commit({"cart/a.yaml": config("a")}))
+    fleet.apply(fleet.git(directories=[{"path": "vendor/*"}]), name="{{path.basename}}").has("cart")
 
 
 def test_a_set_that_may_not_delete_lets_its_apps_go(case, fleet):

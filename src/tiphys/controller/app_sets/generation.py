@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from tiphys.controller.app_sets.git_reader import GitReader
 from tiphys.controller.app_sets.rendering import Rendering
 from tiphys.engine.app_sets import params
 from tiphys.engine.app_sets.status import GENERATION_ERROR, TEMPLATE_ERROR
-from tiphys.engine.app_sets.templates import application_of, completed
+from tiphys.engine.app_sets.templates import application_of, completed, with_finalizer
 from tiphys.engine.app_sets.updates import tidied
 from tiphys.host.concurrency import in_thread
 from tiphys.kube.client import Client
@@ -98,13 +97,23 @@ class _Generation:
         return Generated(apps, self._options, self._git.commits, self._clusters)
 
     async def _apps(self, template: Json, yielded: list[Json]) -> list[Json]:
-        rendered = await self._rendering.for_each([template, self._set.spec.patch], yielded)
-        apps = await in_thread(lambda: [application_of(self._set, *parts) for parts in rendered])
+        """With no parameters at all, Argo CD takes the template as it is, and adds no finalizer."""
+        patch, filled = self._set.spec.patch, [one for one in yielded if one]
+        parts = [
+            (with_finalizer(self._set, rendered), text)
+            for rendered, text in await self._rendering.for_each([template, patch], filled)
+        ]
+        parts += (
+            (template, text) for text in await self._rendering.for_each(patch, [one for one in yielded if not one])
+        )
+        apps = await in_thread(lambda: [application_of(self._set, *pair) for pair in parts])
         return [app | {"spec": tidied(app["spec"])} for app in apps]
 
     async def _yield(self, generator: Generator, around: _Around) -> list[Json]:
         with _failing(GENERATION_ERROR, generator.where):
-            [(settings, selector)] = await self._render([generator.settings, generator.selector], [{}], around)
+            settings, selector = generator.settings, generator.selector
+            for _ in range(around.passes):
+                [(settings, selector)] = await self._rendering.for_each([settings, selector], [around.params])
             yielded = await self._unselected(replace(generator, settings=settings), around)
             _check_count(len(yielded))
             return params.selected(selector, yielded)
@@ -115,11 +124,11 @@ class _Generation:
             case "list":
                 return params.of_list(settings, nested=self._nested)
             case "clusters":
-                clusters = await self._with_values(generator, await self._of_clusters(settings), around)
+                clusters = await self._with_values(generator, await self._of_clusters(settings))
                 return [{"clusters": clusters}] if settings.get("flatList") else clusters
             case "git":
                 self._refuse_unverified()
-                return await self._with_values(generator, await self._git.params(settings), around)
+                return await self._with_values(generator, await self._git.params(settings))
             case "matrix":
                 return await self._matrix(generator, around)
             case _:
@@ -135,21 +144,12 @@ class _Generation:
             _check_count(len(pairs))
         return pairs
 
-    async def _with_values(self, generator: Generator, yielded: list[Json], around: _Around) -> list[Json]:
+    async def _with_values(self, generator: Generator, yielded: list[Json]) -> list[Json]:
+        """As in Argo CD, they see only the generator's own parameters."""
         if not generator.values:
             return yielded
-        values = await self._render(generator.values, yielded, replace(around, passes=around.passes + 1))
+        values = await self._rendering.for_each(generator.values, yielded)
         return [params.with_values(*pair, nested=self._nested) for pair in zip(yielded, values, strict=True)]
-
-    async def _render(self, value: Any, yielded: list[Json], around: _Around) -> list[Any]:
-        """Later passes are for texts that were escaped to outlive the first, as Argo CD makes one for each level."""
-        if not around.passes:
-            return [value] * len(yielded)
-        results = await self._rendering.for_each(value, [own | around.params for own in yielded])
-        for _ in range(around.passes - 1):
-            pairs = zip(results, yielded, strict=True)
-            results = [(await self._rendering.for_each(one, [around.params | own]))[0] for one, own in pairs]
-        return results
 
     async def _of_clusters(self, settings: Json) -> list[Json]:
         """Read anew, since a copy that lags or lacks a Secret would delete apps."""

@@ -44,12 +44,15 @@ def completed(own: Any, base: Any) -> Any:
     return own if own or base is None else base
 
 
+def with_finalizer(app_set: AppSet, rendered: Json) -> Json:
+    if dig(rendered, "metadata", "finalizers") or app_set.preserves_resources:
+        return rendered
+    return dict(merge_patch(rendered, {"metadata": {"finalizers": [CASCADE_FINALIZER]}}))
+
+
 def application_of(app_set: AppSet, rendered: Json, patch_text: str) -> Json:
-    metadata = dict(rendered.get("metadata") or {})
-    if not metadata.get("finalizers") and not app_set.preserves_resources:
-        metadata["finalizers"] = [CASCADE_FINALIZER]
     project = dig(rendered, "spec", "project") or "default"  # a patch cannot change it
-    app = _patched(rendered | {"metadata": metadata}, patch_text)
+    app = _patched(rendered, patch_text)
     declared = without_empty({part: dig(app, "metadata", part) for part in ("labels", "annotations", "finalizers")})
     return {
         "apiVersion": API_VERSION,
@@ -69,5 +72,5 @@ def _patched(app: Json, text: str) -> Json:
     check_template(Fields(patch, fields.path))
     patched: Json = merge_patch(app, patch)
     if added := dig(patch, "metadata", "finalizers"):  # the one list that a patch adds to
-        patched["metadata"]["finalizers"] = list(dict.fromkeys([*added, *app["metadata"].get("finalizers", ())]))
+        patched["metadata"]["finalizers"] = list(dict.fromkeys([*added, *(dig(app, "metadata", "finalizers") or ())]))
     return patched
