@@ -15,6 +15,7 @@ from support.manifests import automated, config, resource, secret, with_metadata
 from support.product import TIPHYS, environment, run_tiphys
 from support.waiting import eventually, stays
 from tiphys.model.documents import read_documents
+from tiphys.service.backup.form import held_back
 
 ARGO = "argoproj.io/v1alpha1"
 PASSWORD = "correct-horse-battery"
@@ -151,9 +152,9 @@ def test_a_set_takes_its_apps_over_and_its_hold_stays(own, other, launch):
     template = own.application("-{{n}}")
     template = {"metadata": {"name": template["metadata"]["name"]}, "spec": template["spec"]}
 
-    def generate(count):
+    def app_set(count):
         generators = [{"list": {"elements": [{"n": str(number)} for number in range(count)]}}]
-        put(own, resource(ARGO, "ApplicationSet", "fleet", {"spec": {"generators": generators, "template": template}}))
+        return resource(ARGO, "ApplicationSet", "fleet", {"spec": {"generators": generators, "template": template}})
 
     def hold_of(case):
         return (read(case, "ApplicationSet", "fleet", "metadata.annotations") or {}).get("tiphys.io/held-prunes")
@@ -163,9 +164,9 @@ def test_a_set_takes_its_apps_over_and_its_hold_stays(own, other, launch):
 
     own.commit(config("web"))
     first = launch(own)
-    generate(30)
+    put(own, app_set(30))
     eventually(lambda: len(apps_of(own)) == 30, "the set makes its apps")
-    generate(2)
+    put(own, app_set(2))
     old_hold = eventually(lambda: hold_of(own), "the deletion is held")
     own.app("-0").annotate("tiphys.io/pause", pause := '{"until":"2999-01-01T00:00:00Z"}')
     first.kill()
@@ -177,6 +178,11 @@ def test_a_set_takes_its_apps_over_and_its_hold_stays(own, other, launch):
     assert [[owner["uid"] for owner in dig(app, "metadata.ownerReferences")] for app in apps_of(other)] == [[uid]] * 30
     assert other.app("-0").read("metadata.annotations") == {"tiphys.io/pause": pause}
     assert read(other, "ApplicationSet", "fleet", "spec") == read(own, "ApplicationSet", "fleet", "spec")
+    assert read(other, "ApplicationSet", "fleet", "metadata.generation") == 2, "it was held back, then released"
+
+    put(other, held_back(app_set(29)))
+    eventually(lambda: "matrix" in str(read(other, "ApplicationSet", "fleet", "status.conditions")), "it fails")
+    assert len(apps_of(other)) == 30, "a set that is held back deletes nothing"
 
 
 def test_argo_cds_own_backup_is_read(own, other):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tiphys.controller.installation import secret_data
-from tiphys.kube.discovery import APPLICATIONS, CONFIG_MAPS, PROJECTS, SECRETS, Served
+from tiphys.kube.discovery import APPLICATION_SETS, APPLICATIONS, CONFIG_MAPS, PROJECTS, SECRETS, Served
 from tiphys.kube.errors import ApiError, NotFound
 from tiphys.model.errors import TiphysError
 from tiphys.model.globs import in_list
@@ -12,7 +12,6 @@ from tiphys.model.logins import SECRET_TYPE
 from tiphys.model.objects import Json, annotations_of, dig, maps_at
 from tiphys.model.settings import PARAMETERS_NAME
 from tiphys.service.backup.form import is_logbook
-from tiphys.service.install.definitions import SETS
 from tiphys.service.install.manifests import PART_OF
 from tiphys.service.session import Session
 
@@ -29,7 +28,7 @@ async def collect(session: Session) -> list[Json]:
     parameters = next((body.get("data") for body in settings if body["metadata"]["name"] == PARAMETERS_NAME), None)
     projects = await list_all(session, PROJECTS, namespace)
     apps = await _in_enabled_namespaces(session, APPLICATIONS, parameters or {})
-    sets = await _in_enabled_namespaces(session, SETS, parameters or {})
+    sets = await _in_enabled_namespaces(session, APPLICATION_SETS, parameters or {})
     for other in sorted({app["metadata"]["namespace"] for app in apps} - {namespace}):
         config_maps += await list_all(session, CONFIG_MAPS, other, labelSelector="tiphys.io/logbook=true")
     uids = {app["metadata"]["uid"] for app in apps}

@@ -3,16 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from tiphys.kube.discovery import APPLICATIONS, CONFIG_MAPS, PROJECTS, SECRETS
+from tiphys.kube.discovery import APPLICATION_SETS, APPLICATIONS, CONFIG_MAPS, PROJECTS, SECRETS
 from tiphys.model.application import REFRESH, SKIP_RECONCILE
 from tiphys.model.objects import ApiKind, Json, annotations_of, dig, maps_at, without_empty
 from tiphys.model.operation import IN_PROGRESS
 from tiphys.model.packed import pack
 from tiphys.model.yaml_text import to_yaml
-from tiphys.service.install.definitions import SETS
 
 # In the order in which they are restored.
-KINDS = {served.kind.kind: served for served in (CONFIG_MAPS, SECRETS, PROJECTS, APPLICATIONS, SETS)}
+KINDS = {served.kind.kind: served for served in (CONFIG_MAPS, SECRETS, PROJECTS, APPLICATIONS, APPLICATION_SETS)}
 CONTENT = {
     "ConfigMap": ("data", "binaryData", "immutable"),
     "Secret": ("data", "type", "immutable"),
@@ -31,7 +30,7 @@ LAST_LINE = "# The end of the backup."
 
 # A set has no switch to stop it, but does nothing while a generator fails, and this one always does.
 _BRAKE: Json = {"matrix": {"generators": []}}
-_OWNER_KINDS = (APPLICATIONS.kind, SETS.kind)
+_OWNER_KINDS = (APPLICATIONS.kind, APPLICATION_SETS.kind)
 
 
 def is_logbook(body: Json) -> bool:

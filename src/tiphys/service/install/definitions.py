@@ -3,12 +3,11 @@
 import asyncio
 
 from tiphys.kube.client import Client
-from tiphys.kube.discovery import APPLICATIONS, DEFINITIONS, PROJECTS, Served
+from tiphys.kube.discovery import APPLICATION_SETS, APPLICATIONS, DEFINITIONS, PROJECTS, Served
 from tiphys.model.errors import TiphysError
 from tiphys.model.objects import Json, dig, maps_at
 
-SETS = Served(APPLICATIONS.kind._replace(kind="ApplicationSet"), "applicationsets", True)
-DEFINED = (APPLICATIONS, PROJECTS, SETS)
+DEFINED = (APPLICATIONS, PROJECTS, APPLICATION_SETS)
 
 # Argo CD's CRDs set this label too, so it is no longer ours once they have been applied over these.
 NAME_LABEL, NAME = "app.kubernetes.io/name", "tiphys"
@@ -29,7 +28,7 @@ def definitions() -> list[Json]:
     return [
         _definition(APPLICATIONS, ["app", "apps"], ("operation",), additionalPrinterColumns=_APPLICATION_COLUMNS),
         _definition(PROJECTS, ["appproj", "appprojs"]),
-        _definition(SETS, ["appset", "appsets"], subresources={"status": {}}),
+        _definition(APPLICATION_SETS, ["appset", "appsets"], subresources={"status": {}}),
     ]
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 
 from tiphys.engine.grants import RBAC
-from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.discovery import SECRETS, Served
 from tiphys.kube.errors import ApiError
 from tiphys.model.clusters import CLUSTER_SELECTOR, Cluster, Clusters
@@ -53,9 +52,8 @@ async def take_survey(session: Session, options: Options) -> Survey:
         await _look_at_workloads(session, survey)
     if options.namespaced:
         await _require_definitions(session)
-    bodies = manifests(survey.options)
-    for body, live in zip(bodies, await map_concurrently(lambda one: _find(session, one), bodies), strict=True):
-        key = ResourceKey.of(body)
+    for body in manifests(survey.options):
+        key, live = ResourceKey.of(body), await _find(session, body)
         if live:
             survey.live[key] = live
         if live and (is_only_a_start(key) or (key.group_kind == CRD and not is_ours(live))):
