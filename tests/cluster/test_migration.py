@@ -2,7 +2,7 @@
 
 import json
 
-from support.manifests import automated, config, deployment, env, secret, service, with_metadata
+from support.manifests import automated, config, deployment, env, resource, secret, service, with_metadata
 from support.waiting import stays
 
 
@@ -87,3 +87,22 @@ def test_the_check_names_disagreements_pending_writes_and_unsupported_settings(o
         ("prune", "old"),
     ]
     assert versions(own) == before
+
+
+def test_the_check_and_the_doctor_know_of_sets_notifications_and_clusters(own):
+    template = {"metadata": {"name": "{{name}}"}, "spec": own.application()["spec"]}
+    generators = {"listed": {"list": {"elements": [{"name": "new"}]}}, "pulls": {"pullRequest": {"github": {}}}}
+    for name, generator in generators.items():
+        spec = {"spec": {"generators": [generator], "template": template}}
+        own.cluster.apply(resource("argoproj.io/v1alpha1", "ApplicationSet", name, spec), own.control_namespace)
+    services = {"service.slack": "token: hunter2", "service.grafana": "apiKey: hunter2"}
+    own.cluster.apply(resource("v1", "ConfigMap", "argocd-notifications-cm", {"data": services}), own.control_namespace)
+    for name, login in (("fine", '{"bearerToken": "hunter2"}'), ("basic", '{"password": "hunter2"}')):
+        cluster = secret(name, server=f"https://127.0.0.1:1/{name}", config=login)
+        labels = {"argocd.argoproj.io/secret-type": "cluster"}
+        own.cluster.apply(with_metadata(cluster, labels=labels), own.control_namespace)
+    text = own.tiphys("migrate", "check", code=1).stdout
+    for words in ("would create the application new", "pullRequest", "grafana", "the Secret basic: config.password"):
+        assert words in text
+    assert not any(words in text for words in ("hunter2", "slack", "Secret fine"))
+    assert "the ApplicationSet pulls" in own.tiphys("doctor", code=1).stdout

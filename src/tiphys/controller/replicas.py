@@ -121,7 +121,7 @@ class Replicas:
             log.debug("the lease will be tried again: %s", error)
             is_refused = isinstance(error, ApiError) and error.status == 403
             if is_refused and not self.has_had_company and not self._is_unshared:
-                log.warning("without the right to Leases, run only one replica: %s", error)
+                log.info("without the right to Leases, run only one replica")  # Permits warns of it
                 self._is_unshared = True
                 self._tell()
             return _RENEW_SECONDS if is_refused else _RETRY_SECONDS

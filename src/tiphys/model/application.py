@@ -21,7 +21,9 @@ SKIP_RECONCILE = "argocd.argoproj.io/skip-reconcile"
 CLOCK_SKEW_SECONDS = 300
 DEPENDS_ON = "tiphys.io/depends-on"
 # State that commands and the controller keep on an app. A parent's sync leaves these as they are.
-PAUSE, HELD_PRUNES, FROZEN_AT = KEPT_ANNOTATIONS = ("tiphys.io/pause", "tiphys.io/held-prunes", "tiphys.io/frozen-at")
+PAUSE, HELD_PRUNES, FROZEN_AT = ("tiphys.io/pause", "tiphys.io/held-prunes", "tiphys.io/frozen-at")
+NOTIFIED = "notified.notifications.argoproj.io"
+KEPT_ANNOTATIONS = (PAUSE, HELD_PRUNES, FROZEN_AT, NOTIFIED)
 
 CASCADE_FINALIZER = "resources-finalizer.argocd.argoproj.io"
 BACKGROUND_FINALIZER = f"{CASCADE_FINALIZER}/background"

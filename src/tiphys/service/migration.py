@@ -11,22 +11,22 @@ from tiphys.engine.preview import PlannedWrite, planned_writes
 from tiphys.engine.support import WARNING
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.connections import access_to
-from tiphys.kube.discovery import SECRETS, Served
+from tiphys.kube.discovery import SECRETS
 from tiphys.kube.errors import ApiError
 from tiphys.model.application import SKIP_RECONCILE, Application
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.live import HEALTHY, OUT_OF_SYNC, SYNCED
 from tiphys.model.logins import SECRET_SELECTOR, StoredRepository
-from tiphys.model.objects import ApiKind, ResourceKey
+from tiphys.model.objects import ResourceKey
 from tiphys.model.operation import Operation
 from tiphys.model.settings import PARAMETERS_NAME, SETTINGS_NAME, HealthScript
 from tiphys.model.source import revisions_in
+from tiphys.service.app_sets.checking import check_app_sets
 from tiphys.service.apps import list_apps
+from tiphys.service.doctor.notifications import unsupported_notifications
 from tiphys.service.installation import Installed, config_data, list_if_allowed, read_installation
-from tiphys.service.reach import clusters_of
 from tiphys.service.session import Session
 
-_APPLICATION_SETS = Served(ApiKind("argoproj.io", "v1alpha1", "ApplicationSet"), "applicationsets", True)
 # By ConfigMap and start of the key: what would stop working.
 _UNSUPPORTED = {
     SETTINGS_NAME: {
@@ -68,7 +68,7 @@ async def check_migration(session: Session, health_scripts: tuple[HealthScript, 
     apps = [app for app in await list_apps(session) if app.annotations.get(SKIP_RECONCILE) != "true"]
     installed = await read_installation(session, health_scripts)
     checks = await map_concurrently(lambda app: _check_app(installed, app), apps, at_once=6)
-    return MigrationCheck(checks, [*installed.settings.errors, *await _unsupported(session)])
+    return MigrationCheck(checks, [*installed.settings.errors, *await _unsupported(session, installed)])
 
 
 async def _check_app(installed: Installed, app: Application) -> AppCheck:
@@ -122,7 +122,7 @@ def _disagreements(check: AppCheck, app: Application, comparison: Comparison) ->
         yield f"the app is {our_health} to Tiphys and {their_health} to Argo CD{hint}"
 
 
-async def _unsupported(session: Session) -> list[str]:
+async def _unsupported(session: Session, installed: Installed) -> list[str]:
     found = []
     for name, keys in _UNSUPPORTED.items():
         for key, value in sorted((await config_data(session, name)).items()):
@@ -131,12 +131,14 @@ async def _unsupported(session: Session) -> list[str]:
     for secret in await list_if_allowed(session, SECRETS, labelSelector=SECRET_SELECTOR):
         if (login := StoredRepository.parse(secret).login).unsupported:
             found.append(f"the Secret {login.secret}: {login.unsupported}")
-    for cluster in (await clusters_of(session)).all():
+    for cluster in installed.clusters.all():
         try:
             access_to(cluster, may_run=not cluster.is_from_git)
         except InvalidSpec as error:
             found.append(f"the Secret {cluster.secret}: {error}")
-    sets = await list_if_allowed(session, _APPLICATION_SETS)
+    found += await unsupported_notifications(session)
     return found + [
-        f"the ApplicationSet {body['metadata']['name']} (keep Argo CD's controller for it running)" for body in sets
+        f"the ApplicationSet {check.name}: {problem}"
+        for check in await check_app_sets(session, installed)
+        for problem in check.problems
     ]

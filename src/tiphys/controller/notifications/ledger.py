@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from tiphys.controller.installation import Installation
 from tiphys.controller.notifications.notice import Followed
 from tiphys.controller.replicas import Replicas
-from tiphys.engine.notifications.memory import NOTIFIED, record_of, to_annotation
+from tiphys.engine.notifications.memory import record_of, to_annotation
 from tiphys.kube.applications import Edits
 from tiphys.kube.errors import Conflict, NotFound
-from tiphys.model.application import Application
+from tiphys.model.application import NOTIFIED, Application
 from tiphys.model.errors import TiphysError
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,6 @@ _KEPT = (
     *KEPT_ANNOTATIONS,
     REFRESH,
     DELETION_APPROVED,
-    "notified.notifications.argoproj.io",
     "argocd.argoproj.io/hydrate",
 )
 _HOOK_FINALIZERS = tuple(HOOK_STAGES.values())

@@ -7,11 +7,10 @@ from typing import NamedTuple
 from tiphys.engine.notifications.settings import NotificationSettings, Rule
 from tiphys.engine.notifications.subscriptions import Destination, Subscriptions
 from tiphys.engine.notifications.triggers import BUILT_IN, Forget, event_of
-from tiphys.model.application import Application
+from tiphys.model.application import NOTIFIED, Application
 from tiphys.model.objects import Json, dig
 from tiphys.model.packed import pack, unpack
 
-NOTIFIED = "notified.notifications.argoproj.io"
 MOST_KEPT = 100  # beside the keys of events that are still on
 _BUILT_IN_RULE = "[0].tiphys"
 

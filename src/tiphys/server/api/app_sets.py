@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 
 from tiphys.model.app_set import AppSet
 from tiphys.model.objects import Json
+from tiphys.model.selectors import parse_selector
 from tiphys.server.api.catalog_calls import listing, request_of
 from tiphys.server.api.endpoint import Call, Endpoint
-from tiphys.service.app_calls.selectors import parse_selector
 from tiphys.service.app_sets import editing, reading
 from tiphys.service.app_sets.access import require_set
 

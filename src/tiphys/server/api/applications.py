@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from tiphys.model.errors import TiphysError
 from tiphys.model.fields import Fields
 from tiphys.model.objects import Json, without_empty
+from tiphys.model.selectors import parse_selector
 from tiphys.server.api import applications_resources
 from tiphys.server.api.applications_request import (
     APPS,
@@ -21,7 +22,6 @@ from tiphys.server.wire.encoding import encode
 from tiphys.service.app_calls import editing, operating
 from tiphys.service.app_calls.listing import AppFilter, page_of_apps, take_in
 from tiphys.service.app_calls.revisions import revision_metadata
-from tiphys.service.app_calls.selectors import parse_selector
 from tiphys.service.app_calls.showing import shown_app
 from tiphys.service.app_calls.watching import watch_apps
 from tiphys.service.apps import delete_app

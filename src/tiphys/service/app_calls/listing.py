@@ -9,8 +9,8 @@ from tiphys.model.errors import TiphysError
 from tiphys.model.live import UNKNOWN
 from tiphys.model.masking import mask_text
 from tiphys.model.objects import Json
+from tiphys.model.selectors import Requirement
 from tiphys.model.source import sources_in
-from tiphys.service.app_calls.selectors import Requirement
 from tiphys.service.app_calls.showing import shown_app
 from tiphys.service.apps import find_app, get_app
 from tiphys.service.errors import NoSuchThing, PermissionDenied

@@ -8,9 +8,8 @@ from tiphys.controller.app_sets.planning import Present, plan_set
 from tiphys.engine.app_sets.holds import review_hold
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.applications import application_from
-from tiphys.kube.discovery import APPLICATION_SETS, SECRETS
+from tiphys.kube.discovery import APPLICATION_SETS
 from tiphys.model.app_set import AppSet
-from tiphys.model.clusters import CLUSTER_SELECTOR, Cluster, Clusters
 from tiphys.model.masking import mask_text
 from tiphys.model.safeguards import Safeguards
 from tiphys.service.installation import Installed, list_if_allowed, read_installation
@@ -37,9 +36,7 @@ async def check_app_sets(session: Session, installed: Installed | None = None) -
         return []
     known = installed or await read_installation(session)
     apps = map(application_from, await session.client.items(session.applications.path()))
-    stored = map(Cluster.parse, await list_if_allowed(session, SECRETS, labelSelector=CLUSTER_SELECTOR))
-    clusters = Clusters(stored, has_own=known.settings.has_own_cluster)
-    present = Present({app.name: app for app in apps}, known.projects.__contains__, clusters)
+    present = Present({app.name: app for app in apps}, known.projects.__contains__, known.clusters)
     return await map_concurrently(lambda app_set: _check(app_set, known, present), sets, _AT_ONCE)
 
 

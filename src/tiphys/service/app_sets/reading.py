@@ -13,8 +13,8 @@ from tiphys.model.app_set import KIND, AppSet, set_of
 from tiphys.model.application import Application
 from tiphys.model.masking import mask_logins
 from tiphys.model.objects import Json, maps_at, without_empty
+from tiphys.model.selectors import Requirement
 from tiphys.service.app_calls.listing import controller_of
-from tiphys.service.app_calls.selectors import Requirement
 from tiphys.service.app_sets.access import may_on
 from tiphys.service.session import Session
 

@@ -3,17 +3,19 @@
 import asyncio
 
 from tiphys.engine.bindings import Account
-from tiphys.kube.errors import Unreachable
+from tiphys.kube.errors import ApiError, Unreachable
 from tiphys.model.masking import mask_text
 from tiphys.scripts.pool import Scripts
+from tiphys.service.app_sets.checking import check_app_sets
 from tiphys.service.catalog.store import subject_of
-from tiphys.service.doctor.check import OK, PROBLEM, Check
+from tiphys.service.doctor.check import NOT_CHECKED, OK, PROBLEM, Check
+from tiphys.service.doctor.clusters import check_clusters
 from tiphys.service.doctor.inventory import take_inventory
 from tiphys.service.doctor.notifications import check_notifications
 from tiphys.service.doctor.objects import check_apps, check_definitions, check_projects
 from tiphys.service.doctor.permissions import Fix, check_permissions, mend_permissions
 from tiphys.service.doctor.repositories import check_repositories
-from tiphys.service.doctor.secrets import check_clusters, check_secrets
+from tiphys.service.doctor.secrets import check_secrets
 from tiphys.service.doctor.settings import check_expressions_of_apps, check_settings
 from tiphys.service.doctor.tools import check_tools
 from tiphys.service.doctor.usage import find_usage
@@ -63,12 +65,22 @@ async def _run_checks(session: Session, account: Account | None) -> list[Check]:
         *check_definitions(session.discovery),
         *await check_settings(inventory, scripts),
         *check_secrets(inventory),
-        *check_clusters(inventory),
+        *await check_clusters(session, inventory),
         *check_projects(inventory),
         *(check for check in check_apps(inventory) if check.status != OK or not expressions),
         *expressions,
+        *await _check_sets(session),
         *await check_notifications(session, inventory, scripts),
         *repositories,
         *check_tools(inventory, usage.renderers),
         *await check_permissions(session, account, usage),
     ]
+
+
+async def _check_sets(session: Session) -> list[Check]:
+    try:
+        sets = await check_app_sets(session)
+    except ApiError as error:
+        return [Check("sets", NOT_CHECKED, str(error))]
+    problems = [Check("sets", PROBLEM, f"the ApplicationSet {one.name}: {why}") for one in sets for why in one.faults]
+    return problems or ([Check("sets", OK, f"{len(sets)} found, and each generates its apps")] if sets else [])

@@ -63,7 +63,3 @@ def _cluster_faults(secret: Json) -> Iterator[str]:
         config = None
     if not isinstance(config, dict):
         yield "has a config that is not a JSON object"
-
-
-def check_clusters(inventory: Inventory) -> list[Check]:
-    return []

@@ -10,8 +10,8 @@ from tiphys.host.concurrency import map_concurrently
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.objects import Json
+from tiphys.model.selectors import parse_selector
 from tiphys.service.app_calls.listing import AppFilter, controller_of, take_in, visible_apps
-from tiphys.service.app_calls.selectors import parse_selector
 from tiphys.service.following import ask_for_refresh
 from tiphys.service.session import Session
 from tiphys.service.syncing import start_sync
