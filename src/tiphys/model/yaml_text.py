@@ -17,6 +17,8 @@ TOO_DEEP = f"nesting is deeper than the limit of {limits.NESTING} levels"
 
 _MERGE = object()
 _ESCAPE = re.compile(r"\\.", re.DOTALL)
+_TAG_DIRECTIVE = re.compile("(?:^|[\n\r\x85\u2028\u2029\ufeff])%TAG")
+_MOST_TAG_DIRECTIVES = 100  # libyaml compares each with all before it, and nothing can interrupt it
 
 
 @dataclass(slots=True)
@@ -46,6 +48,9 @@ class YamlParser:
         """The first document in `text` and the line of the file where it starts."""
         self._text, self._anchors = text, {}
         self._stack = [_Open([], None, False, 0)]
+        if _has_too_many_directives(text):
+            problem = f"this document has more than the limit of {_MOST_TAG_DIRECTIVES} %TAG directives"
+            raise LimitExceeded(problem, self._file, first_line)
         next_event = CParser(text).get_event
         event: Any = None
         try:
@@ -65,6 +70,9 @@ class YamlParser:
             line = first_line + text.encode()[: error.position].count(b"\n")
             hint = "; save the file as UTF-8" if "\0" in text else ""
             raise RenderError(f"{error.reason}{hint}", self._file, line) from None
+        except UnicodeDecodeError:  # from reading the next event, so only the last one has a place
+            line = first_line + (event.end_mark.line if event else 0)
+            raise RenderError("a tag here or below has % escapes that are not UTF-8", self._file, line) from None
         except (ValueError, OverflowError) as error:
             kind = LimitExceeded if isinstance(error, OverflowError) else RenderError
             raise kind(str(error), self._file, first_line + event.start_mark.line) from None
@@ -156,6 +164,20 @@ class YamlParser:
         return RenderError(f"invalid YAML: {problem}{_likely_cause(lines, at)}", self._file, first_line + at)
 
 
+def _has_too_many_directives(text: str) -> bool:
+    return "%TAG" in text and len(_TAG_DIRECTIVE.findall(text)) > _MOST_TAG_DIRECTIVES
+
+
+def _events(text: str) -> Iterator[Any]:
+    """Raises ValueError."""
+    if _has_too_many_directives(text):
+        raise ValueError("invalid YAML")
+    try:
+        yield from iter(CParser(text).get_event, None)
+    except yaml.YAMLError:
+        raise ValueError("invalid YAML") from None
+
+
 def _likely_cause(lines: list[str], at: int) -> str:
     if lines[at].lstrip(" ").startswith("\t"):
         return "; indent with spaces, not tabs"
@@ -197,18 +219,14 @@ def to_yaml(value: Any) -> str:
 
 def read_tokens(text: str) -> Iterator[tuple[str, Any, str, int]]:
     """For finding places: `start`, `end`, `scalar` or `alias`, with a value, an anchor and a line."""
-    next_event = CParser(text).get_event
-    try:
-        while (event := next_event()) is not None:
-            line, anchor = event.start_mark.line + 1 if event.start_mark else 0, getattr(event, "anchor", None) or ""
-            if isinstance(event, yaml.ScalarEvent):
-                yield "scalar", event.value if event.style else resolve_plain(event.value), anchor, line
-            elif isinstance(event, yaml.CollectionStartEvent):
-                yield "start", {} if isinstance(event, yaml.MappingStartEvent) else [], anchor, line
-            elif isinstance(event, yaml.CollectionEndEvent | yaml.AliasEvent):
-                yield "alias" if anchor else "end", None, anchor, line
-    except yaml.YAMLError:
-        raise ValueError("invalid YAML") from None
+    for event in _events(text):
+        line, anchor = event.start_mark.line + 1 if event.start_mark else 0, getattr(event, "anchor", None) or ""
+        if isinstance(event, yaml.ScalarEvent):
+            yield "scalar", event.value if event.style else resolve_plain(event.value), anchor, line
+        elif isinstance(event, yaml.CollectionStartEvent):
+            yield "start", {} if isinstance(event, yaml.MappingStartEvent) else [], anchor, line
+        elif isinstance(event, yaml.CollectionEndEvent | yaml.AliasEvent):
+            yield "alias" if anchor else "end", None, anchor, line
 
 
 class Mark(NamedTuple):
@@ -225,14 +243,9 @@ class Mark(NamedTuple):
 def read_marks(text: str) -> Iterator[Mark]:
     """For editing. It reads no further than it is asked to."""
     kinds = {yaml.MappingStartEvent: "map", yaml.SequenceStartEvent: "list", yaml.ScalarEvent: "scalar"}
-    next_event = CParser(text).get_event
-    try:
-        event: Any
-        while (event := next_event()) is not None:
-            if isinstance(event, yaml.NodeEvent | yaml.CollectionEndEvent):
-                kind = "end" if isinstance(event, yaml.CollectionEndEvent) else kinds.get(type(event), "alias")
-                start, end = (mark.index if mark else 0 for mark in (event.start_mark, event.end_mark))
-                style, anchor, value = (getattr(event, name, None) or "" for name in ("style", "anchor", "value"))
-                yield Mark(kind, start, end, "flow" if getattr(event, "flow_style", False) else style, anchor, value)
-    except yaml.YAMLError:
-        raise ValueError("invalid YAML") from None
+    for event in _events(text):
+        if isinstance(event, yaml.NodeEvent | yaml.CollectionEndEvent):
+            kind = "end" if isinstance(event, yaml.CollectionEndEvent) else kinds.get(type(event), "alias")
+            start, end = (mark.index if mark else 0 for mark in (event.start_mark, event.end_mark))
+            style, anchor, value = (getattr(event, name, None) or "" for name in ("style", "anchor", "value"))
+            yield Mark(kind, start, end, "flow" if getattr(event, "flow_style", False) else style, anchor, value)
