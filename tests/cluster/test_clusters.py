@@ -228,3 +228,25 @@ def test_an_application_in_another_cluster_is_not_taken_for_one_of_ours(own, lau
     root.reaches(health=None)
     assert App(edge, own.control_namespace, twin.name).read("status") is None
     assert "ConfigMap" not in own.tiphys("app", "resources", root.name).stdout
+
+
+def test_a_secret_that_cannot_be_used_is_named_and_harms_nothing(own, launch, edge):
+    server = launch(own)
+    own.commit(config("a"))
+    app = own.create(destination=there(own), syncPolicy=EAGER)
+    failing = {"command": "sh", "args": ["-c", "echo $KEY >&2; exit 1"], "env": {"KEY": "hunter2-hunter2"}}
+    for secret, named in (
+        ({"server": edge.client.server.replace("://", "://me:hunter2@")}, "with no login in it"),
+        ({"tls": {"serverName": ".localhost"}}, "is malformed"),
+        ({"server": "https://[127.0.0.1:1"}, "is not an address"),
+        ({"login": {"execProviderConfig": failing}}, "exited with 1"),
+    ):
+        register(own, edge, **secret)
+        eventually(lambda named=named: named in str(app.conditions()), app.conditions)
+        assert "hunter2" not in str(app.read("status")) + server.log
+    register(own, edge, {"execProviderConfig": {"command": "sleep", "args": ["100"]}})
+    register(own, edge)
+    app.reaches()
+    own.cluster.apply(with_metadata(cluster_secret(edge, name="alias"), name="second"), own.control_namespace)
+    app.patch({"spec": {"destination": {"name": "alias"}}})
+    assert app.sync()["phase"] == "Succeeded"

@@ -101,7 +101,12 @@ def test_writes_are_made_as_the_project_s_service_account(own, launch):
     assert app.sync()["phase"] == "Succeeded"
     assert user in api.argocd("app", "delete-resource", app.name, "--kind", "ConfigMap", "--force", code=None)
     own.commit(config("b"))
-    assert user in app.sync(prune=True)["message"] and "a" in own.names("ConfigMap")
+    assert user in app.sync(prune=True)["message"]
+    rule(own)
+    app.condition("InvalidSpecError")
+    resource_a = f"namespace={own.namespace}&resourceName=a&version=v1&kind=ConfigMap"
+    assert api.rest("DELETE", f"applications/{app.name}/resource?{resource_a}")[0] == 403
+    assert "a" in own.names("ConfigMap")
 
 
 def test_an_app_in_another_namespace_is_served_where_settings_and_project_allow(own, launch):

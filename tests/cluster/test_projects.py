@@ -23,6 +23,8 @@ def restrict(case, **spec):
         (["https://example.test/team/**"], "https://example.test/team/sub/shop", True),
         (["https://example.test/team/**"], "https://example.test/team/../other/shop", False),
         (["*", "!https://example.test/secret"], "https://example.test/secret.git", False),
+        (["git@example.test:team/*"], "ssh://git@example.test/team/shop.git", True),
+        (["*", "!ssh://git@example.test/secret"], "git@example.test:secret.git", False),
         ([], "https://example.test/shop", False),
     ],
 )
@@ -80,3 +82,24 @@ def test_what_a_project_no_longer_permits_is_neither_pruned_nor_deleted(case):
     app.delete()
     app.goes()
     assert (case.names("ConfigMap"), case.names("Secret")) == (set(), {"db"})
+
+
+@pytest.mark.parametrize(
+    ("rules", "named"),
+    [
+        ({"namespaceResourceBlacklist": {"group": "", "kind": "ConfigMap"}}, "must be a list"),
+        ({"namespaceResourceBlacklist": [{"Kind": "ConfigMap"}]}, "did you mean kind"),
+        ({"sourceRepos": "https://example.test/team/*"}, "spec.sourceRepos must be a list"),
+        ({"namespaceResourceWhitelist": []}, "by its namespaceResourceWhitelist"),
+    ],
+)
+def test_a_rule_that_is_malformed_or_empty_permits_nothing(case, rules, named):
+    case.cluster.apply(project(case.name, **rules), "argocd")
+    case.commit(config("a"))
+    assert named in case.create(project=case.name).sync()["message"] and not case.names("ConfigMap")
+
+
+def test_a_kustomization_reads_no_url_that_the_project_does_not_permit(case, files):
+    restrict(case)
+    case.repo.commit({"app/kustomization.yaml": f"resources: [{files.url}/a.yaml]"})
+    assert "by its sourceRepos" in case.create(project=case.name).condition("InvalidSpecError")

@@ -1,11 +1,15 @@
 """Several processes on one cluster share the apps, and exactly one acts on each."""
 
+import json
 import re
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 from support.api import Api
-from support.manifests import automated, config, job, with_metadata
+from support.manifests import automated, config, job, resource, with_metadata
+from support.product import Server
 from support.waiting import eventually, stays
+from tiphys.host.identity import Process
 
 EAGER = automated(prune=True, selfHeal=True)
 
@@ -125,3 +129,21 @@ def test_a_lease_of_another_host_is_respected_while_it_is_renewed(own, launch):
     stays(lambda: app.read("status") is None, "it claims every app")
     own.cluster.call("DELETE", path)
     app.reaches()
+
+
+def test_replicas_that_start_together_clear_the_same_dead_leases(own, launch):
+    dead = json.dumps(Process.own()._replace(started="0"))
+    annotations = {"tiphys.io/members": "", "tiphys.io/process": dead}
+    for index in range(40):
+        lease = resource("coordination.k8s.io/v1", "Lease", f"dead{index}")
+        lease = with_metadata(lease, labels={"tiphys.io/replica": "true"}, annotations=annotations)
+        own.cluster.apply(lease, own.control_namespace)
+    with ThreadPoolExecutor() as pool:
+        servers = list(
+            pool.map(lambda name: Server(own.home / name, own.cluster.plane.kubeconfig, own.control_namespace), "ab")
+        )
+    try:
+        agree(own, 2)
+    finally:
+        for server in servers:
+            server.kill()

@@ -51,19 +51,20 @@ class Controller:
         self.permits = Permits(client, namespace, self._requirements, self._on_permits)
         self._to_write_status = Need("patch", APPLICATIONS.kind.group, APPLICATIONS.plural, namespace)
         self._tasks = asyncio.TaskGroup()
-        self._scheduler = Scheduler(self._tasks, self._reconcile)
+        self._scheduler = Scheduler(self._tasks, self._reconcile, self._server_of)
+        self.is_busy = self._scheduler.is_busy
         self._remotes = Remotes(cache_folder, self._on_remote)
         self._poller = Poller(self._remotes, lambda: installation.settings, self._on_polled)
         world = World.at_home(client, Discovery(client), self._remotes, health_scripts)
         self.world = replace(world, known_apps=installation.all_apps)
-        self.sites = Sites(installation, self.world, self._tasks, self._wake_if_known, self._scheduler.wake_when_idle)
+        self.sites = Sites(installation, self.world, self._tasks, self._wake_if_known, self._scheduler)
         self.replicas = Replicas(client, namespace, self._scheduler.running, self._on_news, self._on_evicted)
         self.replicas.listeners.add(self._on_replicas)
-        self._headlines = Headlines(self._wake_if_known)
+        self._headlines = Headlines(self._wake_if_known, self._scheduler.is_behind)
         self._neighbours = Neighbours(
             installation, self._remotes, self.replicas.leaves_to_others, self._wake_if_known, self._relist
         )
-        self.events = Events(client)
+        self.events = Events(client, self.is_busy)
         self.app_sets = AppSets(installation, self.world, self.events, self.replicas)
         self._notifier = Notifier(installation, self.world, self.events, self.replicas)
         self._around = Surroundings(installation, self.replicas, self.events, self._headlines, self._neighbours)
@@ -107,6 +108,11 @@ class Controller:
                 *(self.permits, self._headlines, self.app_sets, self._notifier),
             ):
                 self._tasks.create_task(service.run())
+
+    def _server_of(self, name: str) -> str:
+        """So that the apps of a slow cluster queue only behind each other."""
+        app = self.installation.app(name)
+        return cluster.server if app and (cluster := self.installation.clusters.of(app)) else ""
 
     async def _reconcile(self, name: str) -> float | None:
         if not await self._may_reconcile(name):
@@ -233,7 +239,8 @@ class Controller:
             self._neighbours.note_app(new)
             if not old or _asks_for_git(old, new):
                 self._asked_at[new.name] = time.monotonic()
-            if new.name not in self._deferred:
+            reconciler = self._reconcilers.get(new.name) if old else None
+            if new.name not in self._deferred and not (reconciler and reconciler.is_settling):
                 self._scheduler.wake(new.name)
 
     def _on_settings(self) -> None:

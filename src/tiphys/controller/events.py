@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Callable
 
 from tiphys.host import tally
 from tiphys.kube.client import Client
 from tiphys.kube.discovery import EVENTS
+from tiphys.kube.errors import Unreachable
 from tiphys.model.application import API_VERSION, Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.finding import HEADLINE
@@ -22,12 +24,15 @@ log = logging.getLogger(__name__)
 
 _MOST_WAITING = 20_000
 _DRAIN_SECONDS = 3
+# Syncs go first: the API server takes as long over an Event as over an apply.
+_LONGEST_WAIT = 15
+_LONGEST_RETRYING = 300
 
 
 class Events:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MOST_WAITING)
+    def __init__(self, client: Client, is_busy: Callable[[], bool]) -> None:
+        self._client, self._is_busy, self._is_stopping = client, is_busy, False
+        self._waiting: asyncio.Queue[tuple[float, Json]] = asyncio.Queue(_MOST_WAITING)
 
     def emit(self, app: Application, reason: str, message: str, *, warning: bool = False) -> None:
         if reason == "ResourceDeleted":
@@ -55,7 +60,7 @@ class Events:
             "lastTimestamp": moment,
         }
         with contextlib.suppress(asyncio.QueueFull):
-            self._waiting.put_nowait(event)
+            self._waiting.put_nowait((time.monotonic(), event))
 
     def emit_changes(self, before: Application, after: Application) -> None:
         """Tell what one write of ours changed."""
@@ -81,15 +86,26 @@ class Events:
 
     async def run(self) -> None:
         while True:
-            event = await self._waiting.get()
+            since, event = await self._waiting.get()
+            while self._is_busy() and not self._is_stopping and time.monotonic() < since + _LONGEST_WAIT:  # noqa: ASYNC110
+                await asyncio.sleep(0.1)
+            await self._send(event, until=since + _LONGEST_RETRYING)
+            self._waiting.task_done()
+
+    async def _send(self, event: Json, until: float) -> None:
+        while True:
             try:
                 await self._client.request("POST", EVENTS.path(event["metadata"]["namespace"]), event)
             except TiphysError as error:
+                if isinstance(error, Unreachable) and time.monotonic() < until:
+                    await asyncio.sleep(1)
+                    continue
                 log.debug("an event was not recorded: %s", error)
-            self._waiting.task_done()
+            return
 
     async def drain(self) -> None:
         """Before a stop, so that what was done is on record."""
+        self._is_stopping = True
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._waiting.join(), _DRAIN_SECONDS)
 

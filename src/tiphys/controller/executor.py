@@ -102,7 +102,8 @@ class Executor:
         except (Conflict, AlreadyExists):
             subject = action.live or action.task
             assert subject
-            await self._cache.reload(subject.kind, subject.key)
+            if not (action.live and self._cache.has_newer(action.live)):
+                await self._cache.reload(subject.kind, subject.key)
         except ApiError as error:
             if not action.task:
                 raise
@@ -128,6 +129,7 @@ class Executor:
 
     async def _apply(self, task: Task, live: LiveObject | None) -> Result | None:
         assert task.target
+        live = live and self._cache.with_newest_status(live)
         written = await self.tasks.write(task, live)
         if not written:
             assert live

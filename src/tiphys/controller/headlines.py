@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _FIRST_LOOK_SECONDS, _FIRST_LOOK_AT_A_ROLLOUT = 1.0, 3.0
 # Pods are not watched, so an app that stays unwell is looked at again, less and less often.
 _LONGEST_PAUSE_IN_A_ROLLOUT, _LONGEST_PAUSE = 20.0, 120.0
-_REST_PER_SECOND_OF_WORK = 3
+_REST_PER_SECOND_OF_WORK, _REST_WHEN_BEHIND = 3, 2
 
 Look = Callable[[], Awaitable[list[Finding]]]
 
@@ -38,8 +38,8 @@ class _Case:
 
 
 class Headlines:
-    def __init__(self, wake: Callable[[str], None]) -> None:
-        self._wake = wake
+    def __init__(self, wake: Callable[[str], None], is_behind: Callable[[], bool]) -> None:
+        self._wake, self._is_behind = wake, is_behind
         self._cases: dict[str, _Case] = {}
         self._changed = asyncio.Event()
 
@@ -86,6 +86,8 @@ class Headlines:
             began = time.monotonic()
             await self._look_at(name, self._cases[name])
             await asyncio.sleep(min((time.monotonic() - began) * _REST_PER_SECOND_OF_WORK, 0.5))
+            if self._is_behind():  # the lists of pods that a look takes would slow the syncs
+                await asyncio.sleep(_REST_WHEN_BEHIND)
 
     async def _look_at(self, name: str, case: _Case) -> None:
         case.due, case.pause = time.monotonic() + case.pause, min(case.pause * 1.5, case.longest_pause)

@@ -19,7 +19,7 @@ from tiphys.model.clusters import CLUSTER_SELECTOR, Cluster, Clusters
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.logins import CERTIFICATES_NAME, KNOWN_HOSTS_NAME, SECRET_SELECTOR, Logins, StoredRepository
 from tiphys.model.objects import Json, dig
-from tiphys.model.settings import PARAMETERS_NAME, RBAC_NAME, SECRET_NAME, SETTINGS_NAME, Settings, guest_namespaces
+from tiphys.model.settings import PARAMETERS_NAME, RBAC_NAME, SECRET_NAME, SETTINGS_NAME, Settings, listed_namespaces
 
 log = logging.getLogger(__name__)
 
@@ -216,7 +216,7 @@ class Installation:
         self._on_settings()
 
     def _on_parameters(self, _: Json | None, parameters: Json | None) -> None:
-        self.guests.configure(guest_namespaces(parameters or {}))
+        self.guests.configure(listed_namespaces(parameters or {}))
 
     def _on_settings(self) -> None:
         for watcher in self.settings_watchers:

@@ -18,7 +18,8 @@ from tiphys.engine.comparison import Comparison, Live
 from tiphys.engine.plan import Run
 from tiphys.engine.preflight import with_what_is_in_the_way
 from tiphys.engine.progress import Progress
-from tiphys.engine.step import Step, give_way, terminate
+from tiphys.engine.step import Step, give_way, is_one_plain_heal, terminate
+from tiphys.host.concurrency import if_slow
 from tiphys.kube.errors import ApiError, Conflict, KindUnavailable
 from tiphys.model.errors import InvalidSpec, TiphysError
 from tiphys.model.fields import Fields
@@ -29,6 +30,7 @@ from tiphys.model.source import SourceList, revisions_in, short_revisions, sourc
 from tiphys.model.times import parse_time
 
 _MOST_IDLE_STEPS = 20
+_QUICK_SECONDS = 0.5
 
 
 @dataclass
@@ -101,8 +103,9 @@ class OperationRunner:
                 return await self._give_way(taken, latest, successor)
             run = Run(operation, parse_time(started_at), frozenset(key for key, _ in progress.results))
             steps = self.steps_for(self.state)
+            announce = self._announce if len(operation.resources) != 1 or not operation.automated else _nothing
             taken = taken or await steps.take(
-                self.executor.tasks, run, comparison, latest, self.record.app, progress, self._announce
+                self.executor.tasks, run, comparison, latest, self.record.app, progress, announce
             )
             await self.chronicle.record_failed_hooks(self.subject, comparison, started_at, progress, taken.progress)
             if taken.progress.phase != RUNNING:
@@ -111,11 +114,15 @@ class OperationRunner:
             if not taken.actions:
                 self.wake_at = taken.wake_at
                 return None
-            if taken.must_save_first or not self._is_on_record():
+            is_quick = not self.record.app.is_syncing and is_one_plain_heal(operation, taken)
+            if is_quick:
+                await self.record.confirm()
+            elif taken.must_save_first or not self._is_on_record():
                 await self.save(self.state)
             await self.chronicle.record_overwrites(comparison, operation, started_at, taken.actions)
             self.record.check()
-            progress = await self._act(taken, comparison)
+            acting = self._act(taken, comparison)
+            progress = await (if_slow(acting, _QUICK_SECONDS, self._announce) if is_quick else acting)
             idle_steps = idle_steps + 1 if progress is taken.progress else 0
         await self.save(self.state)
         raise Conflict(409, "the objects to sync keep changing")
@@ -175,7 +182,7 @@ class OperationRunner:
             await self.save(self.state)
 
     def _is_on_record(self) -> bool:
-        """Nothing is written to the cluster before the attempt, with its commit, has been saved."""
+        """Nothing but one plain heal is written before the attempt, with its commit, has been saved."""
         saved = self.record.app.operation_state
         paths = (("phase",), ("startedAt",), ("finishedAt",), ("syncResult", "revision"), ("syncResult", "revisions"))
         return all(dig(saved, *path) == dig(self.state, *path) for path in paths)
@@ -216,3 +223,7 @@ class OperationRunner:
         self.wake_at = states.retry_at(self.state)
         if progress.phase != SUCCEEDED and not dig(self.state, "operation", "sync", "dryRun"):
             await self.chronicle.record_failure(self.record.app, self.state)
+
+
+async def _nothing() -> None:
+    """A heal of one object has no check to wait for."""

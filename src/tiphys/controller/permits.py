@@ -4,6 +4,7 @@ The server checks a watch only as it opens, so a revocation would otherwise go u
 """
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import defaultdict
@@ -12,6 +13,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable
 from tiphys.engine.bindings import Identity, fix_command
 from tiphys.engine.grants import Need
 from tiphys.engine.needs import (
+    EVERYTHING,
     TO_DEPLOY,
     TO_RUN,
     Places,
@@ -21,13 +23,15 @@ from tiphys.engine.needs import (
     by_scope,
     scope_of,
 )
-from tiphys.host.concurrency import wait_for_event
+from tiphys.host.concurrency import background, wait_for_event
 from tiphys.kube.client import Client
 from tiphys.kube.discovery import Discovery
 from tiphys.kube.errors import ApiError, Unreachable
-from tiphys.kube.reviews import Rules, own_identity, own_rules, unmet
+from tiphys.kube.mirror import Mirror
+from tiphys.kube.reviews import Rules, is_allowed, own_identity, own_rules, unmet
 from tiphys.model.clusters import Cluster
-from tiphys.model.objects import GroupKind
+from tiphys.model.errors import TiphysError
+from tiphys.model.objects import GroupKind, Json
 from tiphys.model.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -36,6 +40,7 @@ log = logging.getLogger(__name__)
 _GLANCE_SECONDS = 5
 _FIRST_REVIEW_SECONDS = 3
 _REVIEW_SECONDS, _REVIEW_SECONDS_IN_DOUBT = 600, 30
+_CLUSTER_ROLES = [f"/apis/rbac.authorization.k8s.io/v1/{name}" for name in ("clusterroles", "clusterrolebindings")]
 
 
 class Permits:
@@ -53,7 +58,7 @@ class Permits:
         self._missing: list[Requirement] = []
         self._rules: Rules | None = None
         self._reviewed_at = 0.0
-        self._is_refused = False
+        self._is_refused = self._is_unlimited = False
         self._asked = asyncio.Event()
 
     @property
@@ -88,7 +93,26 @@ class Permits:
                 self._is_refused = True
                 self._take([])  # no old verdict may hold the controller back
             self._asked.set()
-            await asyncio.sleep(_GLANCE_SECONDS)
+            await (self._until_cluster_roles_change() if self._is_unlimited else asyncio.sleep(_GLANCE_SECONDS))
+
+    async def _until_cluster_roles_change(self) -> None:
+        """Only they can grant everything, so one who has it can watch them, and need not keep asking."""
+        changed = asyncio.Event()
+        mirrors = [
+            Mirror(self._client, path, _version, lambda *_: changed.set(), changed.set, metadata_only=True)
+            for path in _CLUSTER_ROLES
+        ]
+        async with background(*(mirror.run() for mirror in mirrors)):
+            with contextlib.suppress(TiphysError):
+                while self._is_unlimited:
+                    for mirror in mirrors:
+                        await mirror.current()
+                    changed.clear()
+                    self._is_unlimited = await is_allowed(self._client, EVERYTHING)
+                    await wait_for_event(changed, _REVIEW_SECONDS if self._is_unlimited else 0)
+                    await asyncio.sleep(1)  # the authorizer has its own watch, which may be behind ours
+        self._is_unlimited, self._rules = False, None
+        await asyncio.sleep(1)
 
     async def _glance(self) -> None:
         required = await self._find_required()
@@ -96,7 +120,8 @@ class Permits:
         lifetime = _REVIEW_SECONDS if rules.is_complete and not self._missing else _REVIEW_SECONDS_IN_DOUBT
         if (rules, required) == (self._rules, self._required) and time.monotonic() < self._reviewed_at + lifetime:
             return
-        missing = await unmet(self._client, required)
+        self._is_unlimited = rules.is_complete and await is_allowed(self._client, EVERYTHING)
+        missing = [] if self._is_unlimited else await unmet(self._client, required)
         if missing:
             self._identity = await own_identity(self._client)
         self._rules, self._required, self._reviewed_at, self._is_refused = rules, required, time.monotonic(), False
@@ -122,6 +147,10 @@ class Permits:
             f"{self._identity} lacks permissions. {' '.join(sentences)} To grant what is forbidden, apply the output"
             f" of `{fix_command(self._identity, self._namespace)}`; no restart is needed."
         )
+
+
+def _version(body: Json) -> str:
+    return str(body["metadata"]["resourceVersion"])
 
 
 def resources_of(

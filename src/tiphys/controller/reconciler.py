@@ -60,6 +60,7 @@ class Reconciler:
     def __init__(self, subject: Subject, site: Site, surroundings: Surroundings) -> None:
         self.site, self._subject, self._name, self._around = site, subject, subject.app.name, surroundings
         self.polled = False  # the next run records its time, even if nothing has changed
+        self.is_settling = False  # it is writing a status that calls for no further run, and will see to any news
         self.is_retired = False  # for good: another replica may have acted since
         home = site.world.home.fenced(self._fence)
         client = home if site.world.client is site.world.home else site.world.client.fenced(self._fence)
@@ -133,10 +134,21 @@ class Reconciler:
             times.append(await self._sync(record, comparison, decision))
         else:
             self._attempt = None
-            await self._save(record, comparison, decision.conditions)
+            times.append(await self._settle(record, comparison, decision.conditions))
             if comparison.live is not None:
                 await self.release_hooks(record.app)
         return min(filter(None, times), default=None)
+
+    async def _settle(self, record: Record, comparison: Comparison, conditions: tuple[Condition, ...]) -> float | None:
+        """Save the status, without being woken by that. Gives the time now if more than the status has changed."""
+        before, self.is_settling = record.app, True
+        try:
+            await self._save(record, comparison, conditions)
+        finally:
+            self.is_settling = False
+        is_same = before.finalizers == record.app.finalizers and not record.has_caught_up
+        is_same &= {**before.annotations, REFRESH: None} == {**record.app.annotations, REFRESH: None}
+        return None if is_same and record.newest.version == record.app.version else time.time()
 
     async def _compare(self, app: Application) -> Comparison:
         began, subject, neighbours = time.monotonic(), self.subject(app), self._around.neighbours

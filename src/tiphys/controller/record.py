@@ -20,6 +20,7 @@ class Record:
 
     def __init__(self, app: Application, installation: Installation, events: Events, api: Applications) -> None:
         self.app = app
+        self.has_caught_up = False  # with a write by someone else
         self._installation, self._events, self._api = installation, events, api
         self._refresh = app.annotations.get(REFRESH)
 
@@ -33,6 +34,10 @@ class Record:
         newest = self._installation.app(self.app.name)
         if not newest or (newest.version != self.app.version and not self._still_applies_to(newest, starts=False)):
             raise Overtaken
+
+    async def confirm(self) -> None:
+        """Raise Overtaken if a write would, at the price of a read. The watch may not have brought a pause yet."""
+        await self._catch_up({})
 
     async def save(self, status: Json, others: Edits | None = None, *, refreshed: bool = False) -> None:
         """`refreshed` says that `status` answers the refresh that the app asked for when this run began."""
@@ -62,7 +67,7 @@ class Record:
         touches_finalizers = ("metadata", "finalizers") in edits
         if not newest or touches_finalizers or not self._still_applies_to(newest, starts=not self.app.is_syncing):
             raise Overtaken
-        self.app = newest
+        self.app, self.has_caught_up = newest, self.has_caught_up or newest.version != self.app.version
 
     def _still_applies_to(self, newest: Application, *, starts: bool) -> bool:
         """A running sync outlives a change of the spec, since its results must be saved; a mere decision does not."""

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import hashlib
 import logging
+import math
 import re
 import secrets
 import socket
@@ -153,7 +154,8 @@ class Replicas:
         except NotFound:
             self._start_over()
             return
-        was_fresh, self._renewed_at = was_fresh and self.is_fresh, began
+        was_fresh = was_fresh and self.is_fresh and not self._is_unshared
+        self._renewed_at, self._is_unshared = began, False
         if not was_fresh:
             # What kept us from renewing may have kept the others from it too.
             self._seen_at = dict.fromkeys(self._seen_at, uptime())
@@ -172,7 +174,7 @@ class Replicas:
 
     async def _evict_the_dead(self) -> None:
         for lease in [lease for lease in self._mirror.items.values() if lease and lease.name != self._name]:
-            is_late = uptime() > self._seen_at[lease.name] + LEASE_SECONDS
+            is_late = uptime() > self._seen_at.get(lease.name, math.inf) + LEASE_SECONDS
             process = lease.process
             is_gone = process and (
                 self._process.has_outlived(process) or (not self._has_started and self._process.succeeds(process))

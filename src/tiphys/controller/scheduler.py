@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import math
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
 from tiphys.host import tally
@@ -11,23 +13,38 @@ from tiphys.model.errors import TiphysError
 
 log = logging.getLogger(__name__)
 
+_AT_ONCE = 24
 _LONGEST_PAUSE = 10
+_LULL_SECONDS = 0.2
 # Apps that a commit does not touch give those that it does a head start.
 _HEAD_START_SECONDS = 0.25
 
 
 class Scheduler:
-    def __init__(self, tasks: asyncio.TaskGroup, reconcile: Callable[[str], Awaitable[float | None]]) -> None:
-        """`reconcile` gives the time at which it wants to run again, if it does."""
-        self._tasks, self._reconcile = tasks, reconcile
-        self._limit = SoftLimit(24, patience=1)
+    def __init__(
+        self,
+        tasks: asyncio.TaskGroup,
+        reconcile: Callable[[str], Awaitable[float | None]],
+        lane_of: Callable[[str], str] = lambda _: "",
+    ) -> None:
+        """`reconcile` gives the time at which it wants to run again, if it does. Each lane has its own queue."""
+        self._tasks, self._reconcile, self._lane_of = tasks, reconcile, lane_of
+        self._limits: defaultdict[str, SoftLimit] = defaultdict(lambda: SoftLimit(_AT_ONCE, patience=1))
         self._running: dict[str, asyncio.Task[None]] = {}
         self._due: set[str] = set()
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._failures: dict[str, int] = {}
         self._unhurried: dict[str, None] = {}
         self._has_unhurried = asyncio.Event()
-        self._stopped = False
+        self._stopped, self._active_at = False, -math.inf
+
+    def is_busy(self) -> bool:
+        """Whether runs are following one another. One that is stuck does not count."""
+        return time.monotonic() < self._active_at + _LULL_SECONDS
+
+    def is_behind(self) -> bool:
+        """Whether apps queue for their turn."""
+        return len(self._due) > _AT_ONCE
 
     def running(self) -> list[str]:
         return list(self._running)
@@ -64,7 +81,7 @@ class Scheduler:
     async def _run(self, name: str) -> None:
         try:
             while name in self._due:
-                async with self._limit.slot():
+                async with self._limits[self._lane_of(name)].slot():
                     self._due.discard(name)
                     self._unhurried.pop(name, None)
                     delay = await self._attempt(name)
@@ -79,7 +96,7 @@ class Scheduler:
 
     async def _attempt(self, name: str) -> float | None:
         """Seconds until the next run."""
-        began = time.monotonic()
+        self._active_at = began = time.monotonic()
         try:
             wake_at = await self._reconcile(name)
         except Exception as error:
@@ -88,6 +105,7 @@ class Scheduler:
                 log.warning("%s: %s; will try again", name, error, exc_info=not isinstance(error, TiphysError))
             return float(min(0.1 * 2 ** min(failures, 10), _LONGEST_PAUSE))
         finally:
-            tally.reconciles.add(time.monotonic() - began)
+            self._active_at = time.monotonic()
+            tally.reconciles.add(self._active_at - began)
         self._failures.pop(name, None)
         return None if wake_at is None else wake_at - time.time()

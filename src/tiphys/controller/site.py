@@ -3,13 +3,15 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from tiphys.controller.orphans import Orphans
+from tiphys.controller.scheduler import Scheduler
 from tiphys.controller.world import World
-from tiphys.host.concurrency import wait_for_event
+from tiphys.host.concurrency import until_event, wait_for_event
 from tiphys.kube.cache import ClusterCache
 from tiphys.kube.connections import ANSWER_SECONDS, Link
 from tiphys.kube.discovery import DEFINITIONS
@@ -22,7 +24,7 @@ from tiphys.model.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_SWEEP_SECONDS = 3600
+_FIRST_SWEEP_SECONDS, _SWEEP_SECONDS = 10, 3600
 _DISCOVERY_SECONDS = 180
 _HEARTBEAT_SECONDS, _HEARTBEAT_SECONDS_WHEN_DOWN = 5, 2
 _LONGEST_PATIENCE = 130  # a credential plugin may take two minutes
@@ -42,15 +44,15 @@ class Site:
         shared: World,
         tasks: asyncio.TaskGroup,
         wake: Callable[[str], None],
-        wake_when_idle: Callable[[str], None],
+        scheduler: Scheduler,
     ) -> None:
         self.cluster, self._link = link.cluster, link
         self.cache = ClusterCache(link, tasks, wake, self.connect)
         self.world = replace(shared, client=link.client, discovery=link.discovery, live_state=self.cache)
-        self.orphans = Orphans(link, lambda: self._settings, wake_when_idle)
+        self.orphans = Orphans(link, lambda: self._settings, scheduler.wake_when_idle)
         self.tenants: dict[str, Tenant] = {}
         self.outage = ""
-        self._tasks, self._wake, self._wake_when_idle = tasks, wake, wake_when_idle
+        self._tasks, self._wake, self._scheduler = tasks, wake, scheduler
         self._settings = Settings()
         self._task: asyncio.Task[None] | None = None
         self._is_checked, self._check_is_due = asyncio.Event(), asyncio.Event()
@@ -118,12 +120,16 @@ class Site:
         patience = ANSWER_SECONDS
         while not self.cluster.is_own:  # with our own down, no status can be written
             self._check_is_due.clear()
+            began, cluster = time.monotonic(), self.cluster
             try:
-                await self._link.check(patience)
-                outage, patience = "", ANSWER_SECONDS
+                await until_event(self._link.check(patience), self._check_is_due)
+                outage = ""
             except ClusterUnavailable as error:
-                outage, patience = str(error), min(patience * 2, _LONGEST_PATIENCE)
-            await self._take_verdict(outage)
+                outage = str(error)
+            is_late = outage and time.monotonic() >= began + patience - 0.1 and "execProvider" in cluster.config
+            patience = min(patience * 2, _LONGEST_PATIENCE) if is_late else ANSWER_SECONDS
+            if not self._check_is_due.is_set():  # or the verdict is of credentials that have been replaced
+                await self._take_verdict(outage)
             await wait_for_event(self._check_is_due, _HEARTBEAT_SECONDS_WHEN_DOWN if outage else _HEARTBEAT_SECONDS)
         self._is_checked.set()
 
@@ -158,14 +164,18 @@ class Site:
                     await discovery.refresh()
                 for app, tenant in self.tenants.items() if seen != discovery.changes else ():
                     if tenant.needs_discovery():
-                        self._wake_when_idle(app)
+                        self._scheduler.wake_when_idle(app)
                 seen = discovery.changes
             # With another schema, the server may keep a field that it used to drop.
             for app in {app for group in groups for app in self.cache.users_of(group)} & self.tenants.keys():
                 self.tenants[app].forget_verdicts()
-                self._wake_when_idle(app)
+                self._scheduler.wake_when_idle(app)
 
     async def _sweep_now_and_then(self) -> None:
+        # Apps go first, unless one waits to be deleted.
+        latest = time.monotonic() + _FIRST_SWEEP_SECONDS
+        while self._scheduler.is_busy() and not self._awaiting_sweep and time.monotonic() < latest:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
         while True:
             try:
                 await self.connect()

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from tiphys.controller.installation import Installation
+from tiphys.controller.scheduler import Scheduler
 from tiphys.controller.site import Site
 from tiphys.controller.world import World
 from tiphys.kube.connections import Connections
@@ -18,11 +19,11 @@ class Sites:
         shared: World,
         tasks: asyncio.TaskGroup,
         wake: Callable[[str], None],
-        wake_when_idle: Callable[[str], None],
+        scheduler: Scheduler,
     ) -> None:
         self.connections = Connections(shared.client, shared.discovery, is_controller=True)
         self._installation, self._shared, self._tasks = installation, shared, tasks
-        self._wake, self._wake_when_idle = wake, wake_when_idle
+        self._wake, self._scheduler = wake, scheduler
         self._open: dict[str, Site] = {}
 
     def all(self) -> list[Site]:
@@ -37,7 +38,7 @@ class Sites:
         cluster = cluster or self._current(IN_CLUSTER_SERVER) or OWN_CLUSTER
         if not (site := self._open.get(cluster.server)):
             link = self.connections.to(cluster)
-            site = self._open[cluster.server] = Site(link, self._shared, self._tasks, self._wake, self._wake_when_idle)
+            site = self._open[cluster.server] = Site(link, self._shared, self._tasks, self._wake, self._scheduler)
             site.configure(link, self._installation.settings)
         return site
 

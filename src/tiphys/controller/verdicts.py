@@ -111,8 +111,9 @@ class Verdicts:
             desired, live = target.body, found.body
             ignored = await self.with_selections(rules, desired, live)
             local = compare_locally(desired, live, ignored)
+            is_settled = not local.needs_server or (local.is_plain_edit and self._was_in_sync(target, rules))
             try:
-                predicted = await self._predict(desired, live, local, ignored) if local.needs_server else None
+                predicted = None if is_settled else await self._predict(desired, live, local, ignored)
             except Conflict:
                 found = await self._live_state.reload(found.kind, found.key) or found
             except ApiError as refusal:  # which may pass, so it is not remembered
@@ -126,6 +127,11 @@ class Verdicts:
                     self._known[target.data].accepted_at = time.monotonic()
                 return verdict
         raise Conflict(409, f"{target.key} keeps changing")
+
+    def _was_in_sync(self, target: Target, rules: Ignored) -> bool:
+        """Then the server is known to accept this manifest, and to change nothing else in it."""
+        known = self._known.get(target.data)
+        return known is not None and known.ignored == rules and known.verdict == Verdict()
 
     async def _predict(self, desired: Json, live: Json, local: LocalDifference, ignored: Ignored) -> Written:
         desired = ignored.kept_as_live(desired, live)

@@ -27,6 +27,14 @@ class LocalDifference:
     def needs_server(self) -> bool:
         return bool(self.unsure or self.declared or self.maybe_left_git)
 
+    @property
+    def is_plain_edit(self) -> bool:
+        """Someone has set declared numbers, switches or texts to other values, and nothing else differs."""
+        return not (self.unsure or self.maybe_left_git) and all(
+            change.edit and not is_respelling(change) and type(change.live) is type(change.desired) in (int, bool, str)
+            for change in self.declared
+        )
+
 
 def compare_locally(desired: Json, live: Json, ignored: Ignored) -> LocalDifference:
     owners, entries = Owners.of(live), entries_of(live)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tiphys.engine.calendar import Calendar
-from tiphys.engine.project_rules import NOT_PERMITTED, objection_to, permits_destination, restricts_objects
+from tiphys.engine.project_rules import NOT_PERMITTED, check_shape, objection_to, permits_destination, restricts_objects
 from tiphys.engine.support import unenforced
 from tiphys.model import globs
 from tiphys.model.application import Application
@@ -106,6 +106,7 @@ class Mandate:
         if self.project is None:
             yield f"the project {app.project} does not exist"
             return
+        check_shape(Fields(self.project.get("spec"), "spec"))
         if not self.is_welcome:
             yield f"an app in the namespace {app.key.namespace} {NOT_PERMITTED} {app.project}, by its sourceNamespaces"
         if not cluster:
@@ -115,7 +116,7 @@ class Mandate:
             yield f"the destination {place} {NOT_PERMITTED} {app.project}, by its destinations"
         elif rules.get("permitOnlyProjectScopedClusters") and cluster.project != app.project:
             yield f"{cluster} {NOT_PERMITTED} {app.project}, by its permitOnlyProjectScopedClusters"
-        if not self.user and self._needs_user:
+        if not self.user and self.needs_user:
             yield (
                 f"the project {app.project} has no entry in destinationServiceAccounts"
                 f" for the namespace {app.destination_namespace!r} of {cluster}"
@@ -123,7 +124,7 @@ class Mandate:
         _ = self.calendar
 
     @property
-    def _needs_user(self) -> bool:
+    def needs_user(self) -> bool:
         enabled = self._impersonation("enabled")
         is_on = enabled == "true" or (enabled != "false" and bool(self.rules.get("destinationServiceAccounts")))
         return is_on and self._impersonation("enforced") != "false"

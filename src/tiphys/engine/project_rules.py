@@ -5,9 +5,29 @@ from collections.abc import Iterable
 
 from tiphys.model import globs
 from tiphys.model.clusters import Cluster
+from tiphys.model.fields import Fields
 from tiphys.model.objects import GroupKind, Json, ResourceKey, maps_at
 
 NOT_PERMITTED = "is not permitted in the project"
+
+
+_ENTRIES = {
+    "destinations": ("server", "name", "namespace"),
+    "destinationServiceAccounts": ("server", "namespace", "defaultServiceAccount"),
+    **{f"clusterResource{colour}list": ("group", "kind", "name") for colour in ("White", "Black")},
+    **{f"namespaceResource{colour}list": ("group", "kind") for colour in ("White", "Black")},
+}
+
+
+def check_shape(spec: Fields) -> None:
+    """A CRD with an open schema takes anything, and a rule that cannot be read must not count as none."""
+    spec.texts("sourceRepos")
+    spec.flag("permitOnlyProjectScopedClusters")
+    for name, known in _ENTRIES.items():
+        for entry in spec.children(name):
+            entry.allow_only(known)
+            for field in known:
+                entry.text(field)
 
 
 def permits_source(spec: Json, url: str) -> bool:
@@ -43,7 +63,7 @@ def restricts_objects(spec: Json) -> bool:
     destinations = maps_at(spec, "destinations")
     is_anywhere = len(destinations) == 1 and destinations[0].get("server") == destinations[0].get("namespace") == "*"
     is_anything = {"group": "*", "kind": "*"} in maps_at(spec, "clusterResourceWhitelist")
-    return not is_anywhere or not is_anything or any(map(spec.get, denials))
+    return not is_anywhere or not is_anything or any(spec.get(name) is not None for name in denials)
 
 
 def permits_destination(spec: Json, cluster: Cluster, namespace: str) -> bool:
@@ -63,7 +83,7 @@ def permits_destination(spec: Json, cluster: Cluster, namespace: str) -> bool:
 
 def permits_namespaced_kind(spec: Json, kind: GroupKind) -> bool:
     allowed, denied = (maps_at(spec, f"namespaceResource{colour}list") for colour in ("White", "Black"))
-    return (not allowed or _lists(allowed, kind)) and not _lists(denied, kind)
+    return (spec.get("namespaceResourceWhitelist") is None or _lists(allowed, kind)) and not _lists(denied, kind)
 
 
 def _lists(rules: Iterable[Json], kind: GroupKind, name: str = "") -> bool:
@@ -89,4 +109,6 @@ def _denies(pattern: str, text: str) -> bool:
 
 
 def _plain(url: str) -> str:
-    return url.strip().lower().rstrip("/").removesuffix(".git")
+    """Both forms of an SSH address become `user@host/path`."""
+    url = url.strip().lower().rstrip("/").removesuffix(".git")
+    return re.sub(r"^(!?)ssh://", r"\1", re.sub(r"^([^/:]+@[^/:]+):/?", r"\1/", url))

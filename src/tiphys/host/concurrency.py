@@ -81,6 +81,33 @@ async def map_concurrently(function: Callable[[T], Awaitable[R]], items: Sequenc
     return [results[index] for index in range(len(items))]
 
 
+async def if_slow(work: Coroutine[Any, Any, T], seconds: float, meanwhile: Callable[[], Awaitable[None]]) -> T:
+    """Do `work`, and `meanwhile` too if it takes that long. The work ends first, even if that fails."""
+    task = asyncio.create_task(work)
+    try:
+        if not (await asyncio.wait([task], timeout=seconds))[0]:
+            await meanwhile()
+    except asyncio.CancelledError:
+        task.cancel()
+        raise
+    except Exception:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
+    return await task
+
+
+async def until_event(work: Coroutine[Any, Any, None], event: asyncio.Event) -> None:
+    """Do `work`, but give it up as soon as the event is set."""
+    tasks = [asyncio.ensure_future(one) for one in (work, event.wait())]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        if tasks[0].done():
+            tasks[0].result()
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
 async def wait_for_event(event: asyncio.Event, seconds: float | None) -> None:
     """Sleep for `seconds`, or until the event is set."""
     with contextlib.suppress(TimeoutError):

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import NamedTuple
 
 from tiphys.engine.comparison import Live
+from tiphys.engine.normal_form import declarable
 from tiphys.engine.observe import observe
 from tiphys.engine.tracking import tracking_app
 from tiphys.host.concurrency import map_concurrently
@@ -131,6 +132,16 @@ class ClusterCache:
         elif held:
             self.note_gone(held)
         return observe(body, tracking_app(body, self._settings.tracking)) if body else None
+
+    def has_newer(self, live: LiveObject) -> bool:
+        held = self._held(live.kind, live.key)
+        return held is not None and held.version != live.version
+
+    def with_newest_status(self, live: LiveObject) -> LiveObject:
+        """What was decided on `live` also holds for a later version that differs only in its status."""
+        held = self._held(live.kind, live.key)
+        is_later = held and held.version != live.version and (held.uid, held.deleting_since) == (live.uid, 0)
+        return held if held and is_later and declarable(held.body) == declarable(live.body) else live
 
     def note(self, body: Json) -> None:
         """Take in the reply to a write of ours."""

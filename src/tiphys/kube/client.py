@@ -67,7 +67,6 @@ class _FencedBody(aiohttp.BytesPayload):
 
 class Client:
     def __init__(self, access: Access) -> None:
-        self.server = access.server
         self._line = _Line(access)
         self._limit = SoftLimit(24, patience=2)
         self._user, self._is_aside = "", False
@@ -78,6 +77,10 @@ class Client:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    @property
+    def server(self) -> str:
+        return self._line.access.server
 
     @property
     def access(self) -> Access:
@@ -179,7 +182,7 @@ class Client:
     async def _open(
         self, method: str, path: str, query: Query | None, headers: Query, data: bytes | None, seconds: float | None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        line = self._line
+        line, is_answered = self._line, False
         try:
             for attempt in range(1, _ATTEMPTS + 1):
                 if line.outage and not self._is_aside:
@@ -204,6 +207,7 @@ class Client:
                     timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=10),
                 ) as response:
                     if response.status < 300:
+                        is_answered = True
                         yield response
                         return
                     error = _refusal(response.status, await response.read())
@@ -216,6 +220,15 @@ class Client:
                     raise error
         except (aiohttp.ClientError, TimeoutError) as problem:
             raise Unreachable(f"cannot reach the API server {self.server}: {_describe(problem)}") from None
+        except ValueError:  # whose text may quote a token
+            if is_answered:
+                raise
+            raise Unreachable(f"the address, server name, proxy or token for {self.server} is malformed") from None
+        except asyncio.CancelledError:
+            # Closing a session cancels its lookups of names, which is no request to stop the task.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise Unreachable(f"the connection to {self.server} was closed") from None
 
 
 def _new_session() -> aiohttp.ClientSession:
@@ -278,7 +291,10 @@ def _describe(problem: Exception) -> str:
 
 
 def _proxy_from_environment(server: str) -> str | None:
-    address = urlsplit(server)
+    try:
+        address = urlsplit(server)
+    except ValueError:
+        return None  # each request says what is wrong with it
     host = address.hostname or ""
     if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
         return None

@@ -12,7 +12,7 @@ from tiphys.kube.client import Client
 from tiphys.kube.credentials import Credentials
 from tiphys.kube.discovery import Discovery
 from tiphys.kube.errors import ClusterUnavailable
-from tiphys.model.clusters import Cluster
+from tiphys.model.clusters import SERVER_ADDRESS, Cluster
 from tiphys.model.errors import InvalidSpec, TiphysError
 from tiphys.model.fields import Fields
 from tiphys.model.masking import mask_text
@@ -73,7 +73,7 @@ class Connections:
         try:
             access = access_to(cluster, may_run=self._is_controller and not cluster.is_from_git)
         except InvalidSpec as error:
-            return Access(cluster.server, problem=f"the Secret {cluster.secret}: {error}")
+            return Access("https://localhost", problem=f"the Secret {cluster.secret}: {error}")
         if cluster.is_own and not access.token:
             return self._home.access
         if cluster.is_own:
@@ -84,8 +84,8 @@ class Connections:
 
 def access_to(cluster: Cluster, *, may_run: bool) -> Access:
     """Unless it `may_run` any program, only those that the environment names. No error quotes a value."""
-    if not cluster.server.startswith(("https://", "http://")):
-        raise InvalidSpec("server must start with https://")
+    if not SERVER_ADDRESS.fullmatch(cluster.server):
+        raise InvalidSpec("server is not an address such as https://HOST:6443, with no login in it")
     try:
         config = Fields(unpack(cluster.config or "{}"), "config")
     except ValueError:

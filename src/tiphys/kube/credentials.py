@@ -13,6 +13,7 @@ from tiphys.kube.access import Access, ExecPlugin, read_file
 from tiphys.kube.errors import Unreachable
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.limits import MIB, shorten
+from tiphys.model.masking import SHORTEST_COPIED_SECRET, mask_text
 from tiphys.model.objects import Json, dig, without_empty
 from tiphys.model.packed import pack, unpack
 from tiphys.model.times import parse_time
@@ -62,7 +63,7 @@ class Credentials:
         certificate, key = (str(status.get(name) or "").encode() for name in ("clientCertificateData", "clientKeyData"))
         expires = parse_time(status.get("expirationTimestamp")) or math.inf
         return Login(
-            token=str(status.get("token") or ""),
+            token=str(status.get("token") or "").strip(),
             tls=_tls_context(access, certificate, key) if certificate else self._tls,
             expires=max(expires - _RENEW_EARLY_SECONDS, time.time() + 1),
         )
@@ -77,10 +78,13 @@ async def _run_plugin(plugin: ExecPlugin) -> Json:
         finished = await run_program(plugin.command, env=env, seconds=_PLUGIN_SECONDS, output_bytes=MIB)
     except (TimeoutError, TooMuchOutput):
         raise Unreachable(f"{name} ran for over {_PLUGIN_SECONDS} s, or wrote over 1 MiB") from None
+    except ValueError:
+        raise Unreachable(f"the arguments or variables of {name} are malformed") from None
     except OSError as error:
         raise Unreachable(f"cannot run {name}: {error.strerror}. {plugin.install_hint}".strip()) from None
     if finished.code:
-        raise Unreachable(f"{name} exited with {finished.code}: {shorten(finished.errors, 500)}")
+        given = (value for value in (*plugin.env.values(), *plugin.command[1:]) if len(value) >= SHORTEST_COPIED_SECRET)
+        raise Unreachable(f"{name} exited with {finished.code}: {shorten(mask_text(finished.errors, given), 500)}")
     try:
         status = dig(unpack(finished.output), "status")
     except ValueError:

@@ -1,8 +1,9 @@
 """The clusters that apps can deploy to: our own, and those in cluster Secrets."""
 
 import base64
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER, Application
 from tiphys.model.errors import InvalidSpec
@@ -11,6 +12,7 @@ from tiphys.model.masking import mask_text
 from tiphys.model.objects import LAST_APPLIED, Json, maps_at
 
 CLUSTER_SELECTOR = f"{SECRET_TYPE}=cluster"
+SERVER_ADDRESS = re.compile(r"https?://(?P<host>[\w.-]{1,200}|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[\w./~%:-]*)?", re.ASCII)
 # Tools keep a copy of the whole Secret in these.
 COPIES_OF_SECRET = (LAST_APPLIED, "kapp.k14s.io/original")
 
@@ -74,17 +76,22 @@ OWN_CLUSTER = Cluster(IN_CLUSTER_SERVER, IN_CLUSTER_NAME)
 
 class Clusters:
     def __init__(self, stored: Iterable[Cluster] = (), *, has_own: bool = True, is_hidden: bool = False) -> None:
-        """Of two Secrets for one server, the first by name counts. `is_hidden`: the Secrets may not be read."""
+        """Of two Secrets for one server, the first by name counts, and the other only gives it a second name.
+
+        With `is_hidden`, the Secrets may not be read.
+        """
         self._is_hidden = is_hidden
         self.by_server: dict[str, Cluster] = {}
-        for cluster in sorted(stored, key=lambda one: one.secret):
-            if cluster.server and (has_own or not cluster.is_own):
-                self.by_server.setdefault(cluster.server, cluster)
-        if has_own:
-            self.by_server.setdefault(IN_CLUSTER_SERVER, OWN_CLUSTER)
+        usable = [
+            one for one in sorted(stored, key=lambda one: one.secret) if one.server and (has_own or not one.is_own)
+        ]
+        for cluster in (*usable, *[OWN_CLUSTER] * has_own):
+            self.by_server.setdefault(cluster.server, cluster)
         self._by_name: dict[str, list[Cluster]] = {}
-        for cluster in self.by_server.values():
-            self._by_name.setdefault(cluster.name, []).append(cluster)
+        for cluster in (*usable, *(one for one in self.by_server.values() if one is OWN_CLUSTER)):
+            first, named = self.by_server[cluster.server], self._by_name.setdefault(cluster.name, [])
+            if all(other.server != first.server for other in named):
+                named.append(first if first is cluster else replace(first, name=cluster.name))
 
     def all(self) -> list[Cluster]:
         return list(self.by_server.values())

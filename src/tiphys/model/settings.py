@@ -175,6 +175,6 @@ def _kind_filters(server: str, key: str, value: Any) -> Iterator[KindFilter]:
             yield KindFilter(entry.texts("apiGroups"), entry.texts("kinds"))
 
 
-def guest_namespaces(parameters: dict[str, str]) -> tuple[str, ...]:
+def listed_namespaces(parameters: dict[str, str], key: str = "application.namespaces") -> tuple[str, ...]:
     """The patterns for the other namespaces whose Applications are served, from argocd-cmd-params-cm."""
-    return tuple(filter(None, map(str.strip, parameters.get("application.namespaces", "").split(","))))
+    return tuple(filter(None, map(str.strip, parameters.get(key, "").split(","))))

@@ -4,31 +4,51 @@ import asyncio
 import functools
 import logging
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from tiphys.controller.controller import Controller
 from tiphys.model import limits
 from tiphys.model.errors import TiphysError
 from tiphys.model.packed import pack
-from tiphys.server import grpc, rest
-from tiphys.server.api import ENDPOINTS
-from tiphys.server.dispatch import Dispatcher
 from tiphys.server.listener import BodyTooLarge, ClientLeft, HttpRequest, Response, Streamed
-from tiphys.server.openapi import openapi_document
+from tiphys.service.accounts import Gate
+from tiphys.service.session import server_session
 from tiphys.service.webhooks import BadWebhook, receive_webhook
+
+if TYPE_CHECKING:
+    from tiphys.server.dispatch import Dispatcher
 
 log = logging.getLogger(__name__)
 
 
-Pages = Callable[[Dispatcher, HttpRequest], Awaitable[Response | Streamed]]
+Pages = Callable[["Dispatcher", HttpRequest], Awaitable[Response | Streamed]]
 
 
-async def route(
-    controller: Controller, dispatcher: Dispatcher, pages: Pages, request: HttpRequest
-) -> Response | Streamed:
-    if grpc.is_grpc(request):
-        return await grpc.answer(dispatcher, request)
+class Api:
+    """The API and the pages are a third of the code. They are imported at the first call, so a restart acts sooner."""
+
+    def __init__(self, controller: Controller, gate: Gate, pages: Pages) -> None:
+        self._controller, self._gate, self._pages = controller, gate, pages
+
+    @functools.cached_property
+    def _dispatcher(self) -> "Dispatcher":
+        from tiphys.server.api import ENDPOINTS
+        from tiphys.server.dispatch import Dispatcher
+
+        return Dispatcher(ENDPOINTS, self._gate, functools.partial(server_session, self._controller))
+
+    async def answer(self, request: HttpRequest) -> Response | Streamed:
+        from tiphys.server import grpc, rest
+
+        if grpc.is_grpc(request):
+            return await grpc.answer(self._dispatcher, request)
+        is_rest = request.path.startswith(("/api/", "/auth/"))
+        return await (rest.answer if is_rest else self._pages)(self._dispatcher, request)
+
+
+async def route(controller: Controller, api: Api, request: HttpRequest) -> Response | Streamed:
     if request.path not in _ROUTES:
-        return await (rest.answer if request.path.startswith(("/api/", "/auth/")) else pages)(dispatcher, request)
+        return await api.answer(request)
     methods, handle = _ROUTES[request.path]
     if request.method not in methods:
         return Response(405, f"use {methods[0]}\n")
@@ -59,6 +79,9 @@ async def _openapi(controller: Controller, request: HttpRequest) -> Response:
 
 @functools.cache
 def _packed_openapi() -> bytes:
+    from tiphys.server.api import ENDPOINTS
+    from tiphys.server.openapi import openapi_document
+
     return pack(openapi_document(ENDPOINTS))
 
 

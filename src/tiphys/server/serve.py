@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from tiphys.controller.controller import Controller
+from tiphys.host import memory
 from tiphys.host.concurrency import background
 from tiphys.host.folders import cache_folder
 from tiphys.kube.access import Access
@@ -19,12 +20,9 @@ from tiphys.kube.errors import ApiError
 from tiphys.model.errors import TiphysError
 from tiphys.model.objects import dig
 from tiphys.model.settings import HealthScript
-from tiphys.server.api import ENDPOINTS
-from tiphys.server.dispatch import Dispatcher
 from tiphys.server.listener import Tls, listen
-from tiphys.server.routes import Pages, route
+from tiphys.server.routes import Api, Pages, route
 from tiphys.service.accounts import Gate
-from tiphys.service.session import server_session
 
 log = logging.getLogger(__name__)
 
@@ -41,16 +39,17 @@ async def serve(
     plaintext: bool,
 ) -> None:
     """Run until cancelled."""
+    memory.tune()
     async with Client(access) as client:
         controller = Controller(client, namespace, cache_folder(), health_scripts)
-        async with controller.running():
+        async with controller.running(), background(memory.give_back(controller.is_busy)):
             await answer_for(controller, bound, pages, plaintext=plaintext)
 
 
 async def answer_for(controller: Controller, bound: socket.socket, pages: Pages, *, plaintext: bool) -> None:
     """Serve the API and the pages of a running controller, until cancelled."""
     gate = Gate(controller)
-    dispatcher = Dispatcher(ENDPOINTS, gate, functools.partial(server_session, controller))
+    api = Api(controller, gate, pages)
     async with background(gate.run()):
         with tempfile.TemporaryDirectory(prefix="tiphys-tls-") as private:
             tls = None if plaintext else await _certificate(controller, Path(private))
@@ -61,7 +60,7 @@ async def answer_for(controller: Controller, bound: socket.socket, pages: Pages,
                 "http" if plaintext else "https",
                 *bound.getsockname()[:2],
             )
-            await listen(bound, functools.partial(route, controller, dispatcher, pages), tls)
+            await listen(bound, functools.partial(route, controller, api), tls)
 
 
 async def _certificate(controller: Controller, folder: Path) -> Tls:

@@ -22,7 +22,7 @@ from tiphys.model.errors import TiphysError
 from tiphys.model.fields import Fields
 from tiphys.model.masking import MASK, mask_logins, with_logins_of
 from tiphys.model.objects import APPLICATION, Json, dig, without_empty
-from tiphys.model.settings import PARAMETERS_NAME, guest_namespaces
+from tiphys.model.settings import PARAMETERS_NAME, listed_namespaces
 from tiphys.model.source import sources_in
 from tiphys.service.errors import NoSuchThing, PermissionDenied, WrongState
 from tiphys.service.installation import config_data
@@ -51,7 +51,7 @@ async def guest_bodies(session: Session, query: Query | None = None) -> list[Jso
     if session.controller:
         patterns = session.controller.installation.guests.patterns
     else:
-        patterns = guest_namespaces(await config_data(session, PARAMETERS_NAME))
+        patterns = listed_namespaces(await config_data(session, PARAMETERS_NAME))
     bodies: list[Json] = []
     for scope in scopes_of(patterns, session.namespace):
         try:

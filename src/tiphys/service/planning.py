@@ -140,7 +140,7 @@ class _Planner:
 
         async def declared(other: Application) -> list[ResourceKey] | None:
             comparer, subject = self.installed.for_app(other)
-            if subject.reasons or subject.cluster != self.installed.clusters.of(app):
+            if subject.reasons or subject.clusters.server_of(other) != subject.clusters.server_of(app):
                 return None
             desired = (await comparer.render(subject, None, self._revisions_for(other))).desired
             return [target.key for target in desired.resources] if desired else None

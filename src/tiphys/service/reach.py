@@ -5,12 +5,13 @@ An app's status may be from another destination or project.
 
 from tiphys.engine.mandate import Mandate
 from tiphys.kube.client import Client
-from tiphys.kube.connections import Link
+from tiphys.kube.connections import ANSWER_SECONDS, Link
 from tiphys.kube.discovery import SECRETS
 from tiphys.kube.errors import ApiError
 from tiphys.model.application import IN_CLUSTER_SERVER, Application, app_name
 from tiphys.model.clusters import CLUSTER_SELECTOR, Cluster, Clusters
 from tiphys.model.objects import APPLICATION, ResourceKey
+from tiphys.service.errors import PermissionDenied
 from tiphys.service.session import Session
 
 
@@ -27,17 +28,19 @@ async def clusters_of(session: Session, *, has_own: bool = True) -> Clusters:
 
 
 async def link_of(session: Session, app: Application) -> Link:
-    """Raises InvalidSpec if its cluster is not registered."""
-    return session.connections.to((await clusters_of(session)).require(app.section("spec", "destination")))
+    """Raises InvalidSpec if its cluster is not registered, and ClusterUnavailable if it is down."""
+    return await _checked(session, (await clusters_of(session)).require(app.section("spec", "destination")))
 
 
 async def link_to(session: Session, server: str) -> Link:
-    return session.connections.to((await clusters_of(session)).require({"server": server}))
+    return await _checked(session, (await clusters_of(session)).require({"server": server}))
 
 
 def client_for_writes(session: Session, app: Application, link: Link) -> Client:
     """Through the API, they are made as the app's own syncs are."""
     mandate = _mandate_of(session, app)
+    if mandate and not mandate.user and (mandate.project is None or mandate.needs_user):
+        raise PermissionDenied("; ".join(mandate.reasons))
     return link.client.as_user(mandate.user) if mandate else link.client
 
 
@@ -51,6 +54,14 @@ def child_app_name(session: Session, server: str, key: ResourceKey) -> str:
     """If this object of that cluster is an Application of this installation."""
     is_ours = key.group_kind == APPLICATION and server == IN_CLUSTER_SERVER and session.serves(key.namespace)
     return app_name(key, session.namespace) if is_ours else ""
+
+
+async def _checked(session: Session, cluster: Cluster) -> Link:
+    """Only the replica that has an app there knows whether a cluster is down."""
+    link = session.connections.to(cluster)
+    if not cluster.is_own:
+        await link.check(ANSWER_SECONDS / 2)
+    return link
 
 
 def _mandate_of(session: Session, app: Application) -> Mandate | None:

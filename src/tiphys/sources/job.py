@@ -68,6 +68,7 @@ class Job:
         self.is_cacheable = True
         self.varying_functions: frozenset[str] = frozenset()  # in its templates, such as randAlphaNum
         self.expires = False  # it has read something that has no id to check, such as a plain URL
+        self.downloads: list[str] = []
         self.moved: dict[str, str] = {}  # from a folder in the workspace to where it is in the repository
         self.secrets: list[str] = []  # seen in its files, to be kept out of its errors
         self._named, self._resolver = named, resolver
@@ -91,6 +92,11 @@ class Job:
                 )
             self._add(reference, reference.url, self._resolve(reference, parent.url))
         return self.trees[reference]
+
+    def require_permitted(self, url: str) -> None:
+        """For a plain URL, which the project must permit like a repository."""
+        self._resolver.require_permitted(Reference(url, ""))
+        self.downloads.append(url)
 
     def path_in_repository(self, path: str) -> str:
         for placed, real in self.moved.items():  # outer ones come first

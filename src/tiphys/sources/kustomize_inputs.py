@@ -131,6 +131,7 @@ class Inputs:
 
     def _add_remote(self, reference: str, place: Place) -> str:
         if not (base := parse_remote_base(reference)):
+            self._job.require_permitted(reference)
             self._job.expires = True
             site = Site(reference, Login(authority=self._job.logins.authority_for(reference)))
             return self._add_beside(site.download(reference, limits.MANIFEST_BYTES), reference, place)

@@ -10,7 +10,9 @@ from tiphys.model.manifest import Manifest, Origin, manifests_in
 
 _SKIP_MARK = "+argocd:skip-file-rendering"
 _LFS_POINTER = "version https://git-lfs."
-_TYPE_KEY = re.compile(r"""^(apiVersion|kind)\s*:|["'{](apiVersion|kind)["']?\s*:|^\s+apiVersion\s*:""", re.MULTILINE)
+_TYPE_KEY = re.compile(
+    r"""^(apiVersion|kind)\s*:|["'{](apiVersion|kind)["']?\s*:|^[^\S\n]+apiVersion\s*:""", re.MULTILINE
+)
 _OBJECT_KEYS = frozenset(("apiVersion", "kind", "metadata"))
 
 

@@ -76,12 +76,15 @@ class Resolver:
     is_permitted: Callable[[Reference], bool] = lambda _: True
     used: set[Address] = field(default_factory=set)
 
-    def remote(self, reference: Reference) -> Remote:
+    def require_permitted(self, reference: Reference) -> None:
         if not self.is_permitted(reference):
             url = mask_text(reference.url)
             raise InvalidSpec(
                 f"the repository {url} is not permitted in the project {self.project}, by its sourceRepos"
             )
+
+    def remote(self, reference: Reference) -> Remote:
+        self.require_permitted(reference)
         login = self.logins.for_url(reference.url, self.project, reference.chart, reference.named_by)
         address = Address(
             reference.url, reference.chart, replace(login, passes_on=True) if reference.passes_credentials else login

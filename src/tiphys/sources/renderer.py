@@ -61,6 +61,7 @@ class _Cached:
     reads: dict[str | Reference, _Read]
     result: Rendered | RenderError
     expires_at: float
+    downloads: list[str]
 
 
 class Renderer:
@@ -122,7 +123,13 @@ class Renderer:
         }
         expires_at = time.monotonic() + _DOWNLOAD_SECONDS if job.expires else math.inf
         return _Cached(
-            job.request, job.source, job.capabilities if job.uses_capabilities else None, reads, result, expires_at
+            job.request,
+            job.source,
+            job.capabilities if job.uses_capabilities else None,
+            reads,
+            result,
+            expires_at,
+            job.downloads,
         )
 
     async def _lookup(
@@ -154,4 +161,6 @@ async def _holds(cached: _Cached, named: Mapping[str, Resolved], resolver: Resol
             if read.inputs is None or not has_inputs(snapshot, read.inputs):
                 return False
             read.commit = snapshot.commit
+    for url in cached.downloads:
+        resolver.require_permitted(Reference(url, ""))
     return True

@@ -17,6 +17,8 @@ from tiphys.sources.job import Job
 
 # Go's YAML parser quotes these pieces of a file, which may be secret.
 _QUOTED_INPUT = re.compile(r"(?<=unknown anchor ')[^']*|(?<=!!str `)[^`]*|(?<=invalid map key: ).*")
+# A run is short, and most of it is start-up, which more threads and eager collection only slow.
+_GO_SETTINGS = {"GOMAXPROCS": "1", "GOGC": "400", "GOMEMLIMIT": "256MiB"}
 
 
 class ProgramFailed(RenderError):
@@ -51,7 +53,7 @@ async def _run(program: str, command: Command, home: Path, job: Job) -> str:
         finished = await run_program(
             [program, *command.arguments],
             folder=home / "repository" / command.folder,
-            env={"HOME": str(home), "KUBECONFIG": os.devnull, "TMPDIR": str(home), "PATH": "", "GOMAXPROCS": "1"},
+            env={"HOME": str(home), "KUBECONFIG": os.devnull, "TMPDIR": str(home), "PATH": "", **_GO_SETTINGS},
             seconds=limits.RENDER_SECONDS,
             output_bytes=most_bytes,
             memory_bytes=limits.RENDER_MEMORY_BYTES,

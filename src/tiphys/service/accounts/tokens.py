@@ -1,12 +1,10 @@
-"""Signing and checking JSON Web Tokens."""
+"""Signing and checking JSON Web Tokens. The library is large, and imported only when someone logs in."""
 
 import hashlib
 import hmac
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
-
-import jwt
 
 from tiphys.model.objects import Json
 from tiphys.service.errors import Unauthenticated
@@ -34,6 +32,8 @@ def invalid(reason: str) -> Unauthenticated:
 
 
 def sign(claims: Json, key: bytes) -> str:
+    import jwt
+
     return jwt.encode(claims, key, "HS256")
 
 
@@ -45,6 +45,8 @@ def issue(key: bytes, subject: str, token_id: str, issued_at: int, seconds: int,
 
 def peek(token: str) -> Unverified:
     """Only for choosing the key to verify it with."""
+    import jwt
+
     if len(token) > _MOST_CHARACTERS or not token.isascii():
         raise invalid("the token is malformed")
     try:
@@ -65,6 +67,8 @@ def verify_provided(token: str, keys: Sequence[object]) -> Json:
 
 def public_key(published: Json) -> object | None:
     """None for an entry of a key set that is not a public key for signatures."""
+    import jwt
+
     if published.get("kty") not in ("RSA", "EC", "OKP") or published.get("use", "sig") != "sig":
         return None
     try:
@@ -92,6 +96,8 @@ def moment(claims: Json, name: str) -> int:
 
 
 def _verify(token: str, keys: Sequence[Any], algorithms: Sequence[str]) -> Json:
+    import jwt
+
     for key in keys:
         try:
             claims = jwt.decode(token, key, list(algorithms), _SIGNATURE_ONLY)

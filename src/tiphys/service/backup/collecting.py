@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from tiphys.controller.guests import scopes_of
 from tiphys.controller.installation import secret_data
 from tiphys.kube.discovery import APPLICATION_SETS, APPLICATIONS, CONFIG_MAPS, PROJECTS, SECRETS, Served
 from tiphys.kube.errors import ApiError, NotFound
@@ -10,7 +11,7 @@ from tiphys.model.errors import TiphysError
 from tiphys.model.globs import in_list
 from tiphys.model.logins import SECRET_TYPE
 from tiphys.model.objects import Json, annotations_of, dig, maps_at
-from tiphys.model.settings import PARAMETERS_NAME
+from tiphys.model.settings import PARAMETERS_NAME, listed_namespaces
 from tiphys.service.backup.form import is_logbook
 from tiphys.service.install.manifests import PART_OF
 from tiphys.service.session import Session
@@ -74,10 +75,9 @@ def _values(config_maps: list[Json], secrets: list[Json]) -> Iterator[str]:
 
 
 async def _in_enabled_namespaces(session: Session, served: Served, parameters: Json) -> list[Json]:
-    key = f"{served.kind.kind.lower()}.namespaces"
-    patterns = [pattern.strip() for pattern in parameters.get(key, "").split(",") if pattern.strip()]
-    if all(re.fullmatch(r"[a-z0-9-]+", pattern) for pattern in patterns):  # this needs no cluster-wide right
-        places = sorted({session.namespace, *patterns})
+    key = "application.namespaces" if served == APPLICATIONS else "applicationsetcontroller.namespaces"
+    if "" not in (scopes := scopes_of(patterns := listed_namespaces(parameters, key), session.namespace)):
+        places = sorted({session.namespace, *scopes})
         return [body for place in places for body in await list_all(session, served, place)]
     everywhere = await list_all(session, served, "")
     return [body for body in everywhere if in_list([session.namespace, *patterns], body["metadata"]["namespace"])]

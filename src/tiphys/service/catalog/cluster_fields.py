@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER
-from tiphys.model.clusters import COPIES_OF_SECRET
+from tiphys.model.clusters import COPIES_OF_SECRET, SERVER_ADDRESS
 from tiphys.model.errors import InvalidSpec
 from tiphys.model.fields import Fields
 from tiphys.model.logins import SECRET_TYPE
@@ -22,13 +22,12 @@ CONFIG: Shape = dict.fromkeys(("username", "password", "bearerToken", "proxyUrl"
     "tlsClientConfig": {"insecure": bool} | dict.fromkeys(("serverName", "certData", "keyData", "caData"), str),
 }
 
-_SERVER = re.compile(r"https?://(?P<host>[\w.-]{1,200}|\[[0-9a-fA-F:.]+\])(:\d{1,5})?(/[\w./~%:-]*)?", re.ASCII)
 # Neither shown nor set.
 _RESERVED = {"labels": (SECRET_TYPE,), "annotations": (*MADE_BY_API, *COPIES_OF_SECRET)}
 
 
 def new_cluster(server: str) -> Entry:
-    if not (address := _SERVER.fullmatch(server)):
+    if not (address := SERVER_ADDRESS.fullmatch(server)):
         raise InvalidSpec(f"the server {mask_text(server)!r} is not an address such as https://HOST:6443")
     host = re.sub(r"[^a-z0-9.]+", "-", address["host"].lower()).strip("-.")
     name = IN_CLUSTER_NAME if server == IN_CLUSTER_SERVER else server

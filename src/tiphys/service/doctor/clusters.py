@@ -19,7 +19,7 @@ async def check_clusters(session: Session, inventory: Inventory) -> list[Check]:
         except ClusterUnavailable as error:
             if TRUSTED_PROGRAMS in str(error) and not cluster.is_from_git:
                 return Check("clusters", NOT_CHECKED, str(error))
-            apps = [app.name for app in inventory.apps or () if clusters.of(app) is cluster]
+            apps = [app.name for app in inventory.apps or () if clusters.server_of(app) == cluster.server]
             details = (f"it stops {apps_named(apps)}",) if apps else ()
             return Check(
                 "clusters", PROBLEM, str(error), details, f"check the cluster, and the Secret {cluster.secret}"
