@@ -2,13 +2,16 @@
 UV := $(or $(shell command -v uv),.bootstrap/uv)
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test bench soak lint install
 
 demo: install
 	@$(BIN)/tiphys sandbox $(ARGS)
 
 test: install
 	$(BIN)/pytest --numprocesses=3 $(ARGS)
+
+bench soak: install
+	@PYTHONPATH=tests $(BIN)/python -m $@ $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -18,6 +18,9 @@ from tiphys.model.errors import TiphysError
 from tiphys.model.packed import to_json
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+# Put into the home folder before the start, these turn on an audit log and add users.
+AUDIT_POLICY, TOKENS = "audit-policy.json", "tokens.csv"
+AUDIT_LOG = "audit.log"
 
 _START_SECONDS = 120
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -87,7 +90,9 @@ class ControlPlane:
             process.wait()
 
     def _api_server_flags(self) -> Mapping[str, object]:
+        audit = {"audit-policy-file": AUDIT_POLICY, "audit-log-path": AUDIT_LOG, "audit-log-maxsize": 100_000}
         return {
+            **(audit if (self.home / AUDIT_POLICY).exists() else {}),
             "etcd-servers": _ETCD_CLIENTS,
             "bind-address": "127.0.0.1",
             "advertise-address": "127.0.0.1",
@@ -97,7 +102,7 @@ class ControlPlane:
             "tls-cert-file": self.certificate,
             "tls-private-key-file": self.key,
             "client-ca-file": self.certificate,
-            "token-auth-file": "tokens.csv",
+            "token-auth-file": TOKENS,
             "authorization-mode": "RBAC",
             "allow-privileged": "true",
             "service-account-issuer": "https://127.0.0.1",
@@ -123,10 +128,11 @@ class ControlPlane:
         }
         for path, text in (
             (self.kubeconfig, to_json(config)),
-            (self.home / "tokens.csv", f"{token},admin,admin,system:masters\n"),
+            (self.home / TOKENS, f"{token},admin,admin,system:masters\n"),
         ):
             path.touch(0o600)
-            path.write_text(text)
+            with path.open("a") as file:
+                file.write(text)
 
     async def _spawn(self, name: str, flags: Mapping[str, object]) -> None:
         command = [await find_program(name), *(f"--{flag}={value}" for flag, value in flags.items())]

@@ -1,0 +1,1 @@
+"""`make bench`: one workload on each controller, side by side."""
