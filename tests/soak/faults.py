@@ -3,6 +3,7 @@
 import shutil
 import signal
 import threading
+import time
 
 from tiphys.kube.leases import LEASE_SECONDS
 
@@ -12,7 +13,8 @@ class _Faults:
         self._random, self._ended = random, ended
 
     def _wait(self, least, most):
-        self._ended.wait(self._random.uniform(least, most))
+        time.sleep(least)  # so that a fault which comes as the run ends still strikes
+        self._ended.wait(self._random.uniform(0, most - least))
 
 
 class ReplicaFaults(_Faults):
