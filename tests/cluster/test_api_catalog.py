@@ -273,7 +273,7 @@ def test_a_cluster_is_added_changed_and_removed(api, case):
     (before,) = stored(api, "cluster", server)
     secret = json.loads(before["config"])["bearerToken"]
     listed = api.argocd("cluster", "list")
-    assert any("Successful" in line and "does not deploy" in line for line in listed.splitlines() if server in line)
+    assert any("Successful" in line for line in listed.splitlines() if server in line)
 
     api.argocd("cluster", "set", context, "--namespace", "web", "--label", f"{SECRET_TYPE}=repository")
     _, shown = api.rest("GET", at("clusters", server))

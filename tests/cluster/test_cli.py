@@ -264,7 +264,12 @@ def test_ctrl_c_at_the_question_deletes_nothing(case):
     app = case.deploy(config("a"))
     ours, theirs = pty.openpty()
     command = [TIPHYS, "app", "delete", case.name, "--kubeconfig", case.cluster.plane.kubeconfig]
-    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment(case.home)) as process:
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+
+    def heed_ctrl_c():  # a shell's background job ignores it, and so would the command
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(command, **streams, env=environment(case.home), preexec_fn=heed_ctrl_c) as process:
         seen = b""
         while b"[y/N]" not in seen:
             seen += os.read(ours, 10_000)

@@ -162,15 +162,15 @@ def test_settings_that_do_not_parse_are_named_and_no_script_is_run(own):
 def test_missing_projects_and_other_clusters_are_named_with_their_apps(own):
     own.commit(config("a"))
     own.create("-lost", project="payments")
-    own.create("-far", destination={"name": "production", "namespace": "web"})
+    own.create("-far", destination={"server": "https://127.0.0.1:1", "namespace": "web"})
     own.cluster.call("DELETE", own.cluster.path("argoproj.io/v1alpha1", "AppProject", own.control_namespace, "default"))
-    store(own, "production", "cluster", name="production", server="https://127.0.0.1:1", config="{}")
+    store(own, "production", "cluster", server="https://127.0.0.1:1", config="{}")
     own.create("-unknown", destination={"name": "staging", "namespace": "web"})
     found = checks(own)
     assert "project default does not exist" in found["projects", "problem"]
     assert "project payments does not exist" in found["projects", "problem"] and "-lost" in found["projects", "problem"]
     assert "staging is not a registered cluster" in found["applications", "problem"]
-    assert "production is unavailable" in found["clusters", "problem"] and "-far" in found["clusters", "problem"]
+    assert "127.0.0.1:1 is unavailable" in found["clusters", "problem"] and "-far" in found["clusters", "problem"]
 
 
 def test_repositories_are_tried_with_their_credentials_and_no_value_is_shown(own, files):

@@ -40,6 +40,7 @@ def test_it_lists_each_write_in_order_with_its_fields_and_writes_nothing(case):
         secret("db", password="first-1234"),
         syncPolicy=options("CreateNamespace=true"),
     )
+    app.reaches()
     assert planned(case, app, code=0)["changes"] == []
     proposed = [
         config("late", sync_wave="1"),

@@ -115,3 +115,19 @@ def test_a_hotfix_that_makes_a_failed_wave_healthy_is_not_undone_by_a_retry(case
     case.cluster.kubectl("-n", case.namespace, "set", "image", "deployment/db", "main=example.test/app:good")
     app.reaches("OutOfSync")
     stays(lambda: app.read("status.operationState") == result, "no new sync starts", 4)
+
+
+def test_a_git_outage_does_not_let_an_older_sync_prune_what_a_newer_commit_declares(case):
+    app = case.deploy(config("a"), config("b"), syncPolicy=automated(prune=True))
+    uid = case.live("ConfigMap", "b")
+    case.commit(config("a"), job("migrate", tag="hang", hook="PreSync"))
+    app.refresh()
+    app.waits_for("hook")
+    case.commit(config("a"), config("b"))
+    app.refresh()
+    case.git.failing[case.name] = 500
+    app.refresh()
+    app.condition("ComparisonError")
+    case.release("migrate", "Succeeded")
+    app.finished()
+    assert case.live("ConfigMap", "b") == uid and not case.live("ConfigMap", "b", "metadata.deletionTimestamp")

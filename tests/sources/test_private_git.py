@@ -115,9 +115,7 @@ def test_a_proxy_is_used_unless_the_host_is_exempt(repo, render, exempt):
 
 @pytest.mark.parametrize("kind", ["ssh-ed25519", "ssh-rsa", "ecdsa-sha2-nistp256"])
 def test_ssh_needs_the_right_key_and_a_known_host(repo, render, monkeypatch, kind):
-    monkeypatch.setenv(
-        "PATH", str(Path(asyncio.run(find_program("ssh", package="openssh"))).parent), prepend=os.pathsep
-    )
+    monkeypatch.setenv("PATH", str(Path(asyncio.run(find_program("ssh", "openssh"))).parent), prepend=os.pathsep)
     with ssh_server(kind) as server:
         url = f"ssh://git@127.0.0.1:{server.port}{repo.folder}"
         other = new_key(kind)

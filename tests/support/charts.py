@@ -41,7 +41,7 @@ def registry():
     """Gives its host and port."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [asyncio.run(find_program("crane", package="crane")), "registry", "serve", f"--address=127.0.0.1:{port}"]
+    command = [asyncio.run(find_program("crane", "crane")), "registry", "serve", f"--address=127.0.0.1:{port}"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env={}) as process:
         try:
             eventually(lambda: _is_open(port), "the registry listens")

@@ -12,7 +12,7 @@ from tiphys.model.logbook import Logbook, logbook_name
 from tiphys.model.packed import pack
 from tiphys.model.paths import value_at
 
-APP = Application(with_metadata(application("shop", "https://example.test/a.git", "shop"), uid="1"))
+APP = Application(with_metadata(application("shop", "https://example.test/a.git", "shop"), uid="1", namespace="argocd"))
 FORMAT_1 = (
     '[{"type":"drift","time":"2026-01-01T03:00:00Z","undoneBy":"selfHeal","resource":{"kind":"Pod","name":"a"},'
     '"changes":[{"field":"env[B]","path":["env",{"label":"B","keys":{"name":"B"}}],"live":{"name":"B"},'

@@ -72,7 +72,7 @@ class SafeSteps:
             and is_about(latest.app.operation_state.get("syncResult"), comparison)
             and not has_ended(latest.app.operation_state)
         ):
-            plan = without_undoing_a_revert(plan, run.operation, latest)
+            plan = without_undoing_a_revert(plan, run.operation, latest, family)
         if switches.hand_over and not plan.dry_run:
             plan = replace(plan, awaited=self._neighbours.not_caught_up(app, self._began))
         return plan

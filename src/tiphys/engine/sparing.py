@@ -11,6 +11,7 @@ from tiphys.model.operation import Operation
 from tiphys.model.safeguards import Safeguards
 
 HELD = "held for approval"
+_DECLARED_AGAIN = "not pruned: a newer commit declares it again"
 
 
 def with_heirs(plan: Plan, comparison: Comparison, family: Family, switches: Safeguards) -> Plan:
@@ -32,17 +33,21 @@ def with_holds(
     )
 
 
-def without_undoing_a_revert(plan: Plan, operation: Operation, latest: Comparison) -> Plan:
+def without_undoing_a_revert(plan: Plan, operation: Operation, latest: Comparison, family: Family) -> Plan:
     """A sync of the tracked branch that has been waiting must not delete what the branch has got back since."""
     tracked = (source.revision for source in latest.app.spec.sources.items)
     is_chosen = operation.sources or any(
         asked not in ("", own) for asked, own in zip(operation.revisions, tracked, strict=False)
     )
-    if not latest.revisions or (is_chosen and not operation.automated):
+    if is_chosen and not operation.automated:
         return plan
+    if not latest.revisions:  # Git is down, so the last comparison that read it speaks
+        declarers = family.declarers_on(family.server)
+        known = (task.key for task in plan.tasks if latest.app.name in declarers.get(task.key, ()))
+        return replace(plan, spared={**plan.spared, **dict.fromkeys(known, _DECLARED_AGAIN)})
     if not latest.desired:
         return _sparing_all(plan, "not pruned: a newer commit does not render, and may declare it again")
-    back = {target.key: "not pruned: a newer commit declares it again" for target in latest.desired.resources}
+    back = {target.key: _DECLARED_AGAIN for target in latest.desired.resources}
     return replace(plan, spared={**plan.spared, **back})
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
@@ -93,6 +94,8 @@ def access_to(cluster: Cluster, *, may_run: bool) -> Access:
     tls, token = config.child("tlsClientConfig"), config.text("bearerToken").strip()
     if not token.isascii() or not token.isprintable():
         raise InvalidSpec("config.bearerToken has a line break, or another character that no token has")
+    if not re.fullmatch(r"([\w-]{1,63}(\.|$))*", tls.text("serverName"), re.ASCII):
+        raise InvalidSpec(f"{tls.path}.serverName is malformed")
     access = Access(
         server=cluster.server,
         authority=_decoded(tls, "caData"),

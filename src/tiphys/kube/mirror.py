@@ -22,6 +22,10 @@ _WATCH_SECONDS = (120, 180)
 _LONGEST_PAUSE = 5
 
 
+class _Expired(Exception):
+    """The server no longer has the version that a watch was to go on from."""
+
+
 def name_of(body: Json) -> str:
     metadata = body["metadata"]
     return item_name(metadata.get("namespace") or "", metadata["name"])
@@ -84,6 +88,8 @@ class Mirror(Generic[T]):
                     while not self._must_relist:
                         await self._watch_until_reopened()
                         pause = 0.1
+                except _Expired:
+                    self._settled.clear()  # routine, and no reason for anyone to hear of an outage
                 except TiphysError as error:
                     self._hurry.clear()
                     self._settle(error)
@@ -173,7 +179,7 @@ class Mirror(Generic[T]):
         body = event["object"]
         if event["type"] == "ERROR":
             error = error_from(body)
-            raise Unreachable(str(error)) if isinstance(error, ApiError) and error.status == 410 else error
+            raise _Expired() if isinstance(error, ApiError) and error.status == 410 else error
         self._position = body["metadata"]["resourceVersion"]
         if event["type"] == "BOOKMARK":
             return

@@ -15,6 +15,8 @@ _MOST_OWNERS = 20
 
 async def live_resource(session: Session, app: Application, key: ResourceKey, version: str = "") -> Json:
     """Unmasked. Only what the app lists in its status, or what one of those owns at any depth."""
+    if not (await clusters_of(session)).of(app):
+        raise NoSuchThing(f"{key} cannot be reached: the cluster of the application {app.name} is not registered")
     link, listed = await link_of(session, app), _listed(app)
     await link.discovery.refresh(after=0)
     body = await _read(link, key, version or listed.get(key, ""), is_listed=key in listed)

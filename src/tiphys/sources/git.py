@@ -28,6 +28,7 @@ _SANDBOX_AUTHOR = ("Tiphys sandbox", "sandbox@tiphys.invalid")
 pygit2.option(Option.SET_SERVER_CONNECT_TIMEOUT, limits.GIT_CONNECT_SECONDS * 1000)
 pygit2.option(Option.SET_SERVER_TIMEOUT, limits.GIT_SILENCE_SECONDS * 1000)
 pygit2.option(Option.SET_CACHE_MAX_SIZE, 16 * limits.MIB)
+pygit2.option(Option.SET_MWINDOW_FILE_LIMIT, 32)  # or each pack that was ever read stays open
 
 
 class Entry(NamedTuple):
