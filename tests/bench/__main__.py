@@ -1,6 +1,6 @@
 """Run one scenario on each controller, each on a fresh control plane, and print the figures side by side.
 
-By default, tiphys and floor. While argocd-tuned runs, Argo CD's controller serves its metrics on every address.
+By default, tiphys and floor. A run with argocd-tuned needs `unshare`, to keep Argo CD to loopback.
 """
 
 import json
@@ -14,6 +14,7 @@ from support.scratch import scratch_folder
 
 from .controllers import CONTROLLERS
 from .floor import floor
+from .isolation import keep_to_loopback
 from .scenarios import SCENARIOS
 from .stage import fresh_stage
 
@@ -31,6 +32,8 @@ from .stage import fresh_stage
 def main(names, scenario, apps, json_file, **options):
     if "floor" in names and scenario != "fleet":
         raise click.UsageError("only the scenario fleet has a floor")
+    if "argocd-tuned" in names:
+        keep_to_loopback()
     results = {}
     for name in names or (["tiphys", "floor"] if scenario == "fleet" else ["tiphys"]):
         print(name, file=sys.stderr, flush=True)

@@ -89,13 +89,12 @@ class TunedArgoCD(Controller):
 
     def _launch(self, kubeconfig):
         self.port, redis, repos, repo_metrics, metrics, unused = _free_ports(6)
-        program = asyncio.run(find_program("redis-server", "redis-server"))
-        self._spawn("redis", [program, "--bind", "127.0.0.1", "--port", str(redis), "--save", ""])
+        self._spawn("redis", [redis_program(), "--bind", "127.0.0.1", "--port", str(redis), "--save", ""])
         cache = ["--redis", f"127.0.0.1:{redis}"]
         self._component("repo-server", *cache, *_listening(repos, repo_metrics))
         self._until_open(repos)
         shared = [*cache, "--repo-server", f"127.0.0.1:{repos}", "--kubeconfig", kubeconfig, "--namespace", "argocd"]
-        # It has no flag to keep these metrics to loopback, and exits if they have no port.
+        # It exits if its metrics have no port.
         own = ["--metrics-port=0", "--commit-server", f"127.0.0.1:{unused}"]
         self._component("application-controller", *shared, *own)
         own = ["--insecure", "--dex-server", f"127.0.0.1:{unused}"]
@@ -117,6 +116,10 @@ class TunedArgoCD(Controller):
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 
         eventually(is_open, "Argo CD listens", 120)
+
+
+def redis_program():
+    return asyncio.run(find_program("redis-server", "redis-server"))
 
 
 def _listening(port, metrics_port):
