@@ -12,15 +12,17 @@ from tiphys.controller.record import Record
 from tiphys.controller.safe_steps import SafeSteps
 from tiphys.controller.world import Subject
 from tiphys.engine import operation_state as states
-from tiphys.engine.auto_sync import STOPPED_BY_PAUSE, Decision
+from tiphys.engine.actions import Apply
+from tiphys.engine.auto_sync import STOPPED_BY_PAUSE, Decision, is_one_plain_heal
 from tiphys.engine.calendar import BLOCKED_BY_WINDOW
 from tiphys.engine.comparison import Comparison, Live
 from tiphys.engine.plan import Run
 from tiphys.engine.preflight import with_what_is_in_the_way
 from tiphys.engine.progress import Progress
-from tiphys.engine.step import Step, give_way, is_one_plain_heal, terminate
-from tiphys.host.concurrency import if_slow
+from tiphys.engine.step import Step, give_way, terminate
+from tiphys.host.concurrency import if_slow, together
 from tiphys.kube.errors import ApiError, Conflict, KindUnavailable
+from tiphys.model.application import PAUSE
 from tiphys.model.errors import InvalidSpec, TiphysError
 from tiphys.model.fields import Fields
 from tiphys.model.objects import Json, dig
@@ -83,9 +85,32 @@ class OperationRunner:
 
     async def _run_or_fail(self, latest: Comparison, successor: Json | None) -> None:
         try:
-            await self._run(Operation.parse(self.state.get("operation") or {}), latest, successor)
+            operation = Operation.parse(self.state.get("operation") or {})
+            if self._may_heal_at_once(operation, latest):
+                await self._heal_at_once(operation, latest)
+            await self._run(operation, latest, successor)
         except InvalidSpec as error:
             await self._end(states.progress_of(self.state).saying(str(error), ERROR))
+
+    def _may_heal_at_once(self, operation: Operation, latest: Comparison) -> bool:
+        app = self.record.app
+        is_fresh = not app.is_syncing and PAUSE not in app.annotations  # one that has ended is taken off first
+        return is_fresh and operation.revisions == latest.revisions and is_one_plain_heal(operation, latest)
+
+    async def _heal_at_once(self, operation: Operation, latest: Comparison) -> None:
+        """The first step, with no save before it. Whatever it leaves undone takes the usual way."""
+        app, started_at = self.record.app, str(self.state.get("startedAt"))
+        self.state = states.pinned(self.state, app, app.spec.sources, latest.revisions)
+        run, progress = Run(operation, parse_time(started_at), frozenset()), states.progress_of(self.state)
+        taken = await self.steps_for(self.state).take(self.executor.tasks, run, latest, latest, app, progress, _nothing)
+        if [type(action) for action in taken.actions] != [Apply] or taken.progress.phase != RUNNING:
+            return
+        await together(
+            self.record.confirm(), self.chronicle.record_overwrites(latest, operation, started_at, taken.actions)
+        )
+        self.record.check()
+        self.state = states.with_progress(self.state, taken.progress)
+        await if_slow(self._act(taken, latest), _QUICK_SECONDS, self._announce)
 
     async def _run(self, operation: Operation, latest: Comparison, successor: Json | None) -> None:
         progress, idle_steps, started_at = states.progress_of(self.state), 0, str(self.state.get("startedAt"))
@@ -103,9 +128,8 @@ class OperationRunner:
                 return await self._give_way(taken, latest, successor)
             run = Run(operation, parse_time(started_at), frozenset(key for key, _ in progress.results))
             steps = self.steps_for(self.state)
-            announce = self._announce if len(operation.resources) != 1 or not operation.automated else _nothing
             taken = taken or await steps.take(
-                self.executor.tasks, run, comparison, latest, self.record.app, progress, announce
+                self.executor.tasks, run, comparison, latest, self.record.app, progress, self._announce
             )
             await self.chronicle.record_failed_hooks(self.subject, comparison, started_at, progress, taken.progress)
             if taken.progress.phase != RUNNING:
@@ -114,15 +138,11 @@ class OperationRunner:
             if not taken.actions:
                 self.wake_at = taken.wake_at
                 return None
-            is_quick = not self.record.app.is_syncing and is_one_plain_heal(operation, taken)
-            if is_quick:
-                await self.record.confirm()
-            elif taken.must_save_first or not self._is_on_record():
+            if taken.must_save_first or not self._is_on_record():
                 await self.save(self.state)
             await self.chronicle.record_overwrites(comparison, operation, started_at, taken.actions)
             self.record.check()
-            acting = self._act(taken, comparison)
-            progress = await (if_slow(acting, _QUICK_SECONDS, self._announce) if is_quick else acting)
+            progress = await self._act(taken, comparison)
             idle_steps = idle_steps + 1 if progress is taken.progress else 0
         await self.save(self.state)
         raise Conflict(409, "the objects to sync keep changing")

@@ -37,7 +37,8 @@ class Record:
 
     async def confirm(self) -> None:
         """Raise Overtaken if a write would, at the price of a read. The watch may not have brought a pause yet."""
-        await self._catch_up({})
+        if not await self._api.is_current(self.app):
+            await self._catch_up({})
 
     async def save(self, status: Json, others: Edits | None = None, *, refreshed: bool = False) -> None:
         """`refreshed` says that `status` answers the refresh that the app asked for when this run began."""

@@ -174,7 +174,7 @@ class Site:
     async def _sweep_now_and_then(self) -> None:
         # Apps go first, unless one waits to be deleted.
         latest = time.monotonic() + _FIRST_SWEEP_SECONDS
-        while self._scheduler.is_busy() and not self._awaiting_sweep and time.monotonic() < latest:  # noqa: ASYNC110
+        while self._scheduler.running() and not self._awaiting_sweep and time.monotonic() < latest:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
         while True:
             try:

@@ -7,6 +7,7 @@ from tiphys.controller.world import Subject, World
 from tiphys.engine import hooks
 from tiphys.engine.ignore import Ignored
 from tiphys.engine.plan import NEVER_RECREATED, Role, Task
+from tiphys.engine.restoring import restoring_patch
 from tiphys.kube.errors import AlreadyExists, ApiError
 from tiphys.kube.writes import Writer, Written
 from tiphys.model.live import LiveObject
@@ -50,6 +51,10 @@ class TaskWriter:
         if not found:
             return await writer.apply(desired, None)
         live = found.body
+        is_plain = not (replaces or self.subject.safeguards.strict)
+        patch = restoring_patch(desired, live, self.verdicts.only_changes(task.target, found)) if is_plain else None
+        if patch and (restored := await writer.restore(found, patch)):
+            return restored
         if self.subject.safeguards.strict:
             added = await self.verdicts.additions(task.target, found, self.subject.ignore_rules)
             writer = replace(writer, removes=tuple(change.path for change in added))

@@ -82,6 +82,12 @@ class Verdicts:
         ignored = await self.with_selections(Ignored.for_resource(target.key, rules), desired, live)
         return tuple(change for change in additions(desired, live, ignored) if change.path != ("spec", "replicas"))
 
+    def only_changes(self, target: Target, live: LiveObject) -> tuple[Change, ...]:
+        """Empty unless they are known, and are all that a sync of this object has to see to."""
+        known = self._known.get(target.data)
+        verdict = known and self._recall(target, live, known.ignored)
+        return verdict.changes if verdict and verdict == Verdict(verdict.changes) else ()
+
     def was_just_accepted(self, target: Target) -> bool:
         known = self._known.get(target.data)
         return known is not None and time.monotonic() < known.accepted_at + _FRESH_SECONDS
@@ -89,7 +95,7 @@ class Verdicts:
     def note_written(self, target: Target, written: Written, rules: Sequence[IgnoreRule]) -> None:
         """What the server made of a manifest is, by definition, in sync with it."""
         ignored = Ignored.for_resource(target.key, rules)
-        if not ignored.expressions:  # which are still to be tried
+        if written.is_whole and not ignored.expressions:  # which are still to be tried
             self._remember(target, written.body, ignored, Verdict(unknown_fields=written.unknown_fields))
 
     def clear(self) -> None:

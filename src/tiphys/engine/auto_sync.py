@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from tiphys.engine.calendar import WINDOW_WARNING, Calendar
 from tiphys.engine.comparison import Comparison, ResourceState
-from tiphys.engine.edits import is_about
+from tiphys.engine.edits import edits_in, is_about
 from tiphys.engine.holds import would_be_emptied
+from tiphys.engine.restoring import is_plain_edit
 from tiphys.engine.targets import Condition
 from tiphys.model.application import Application
 from tiphys.model.holds import Holds
 from tiphys.model.objects import Json, ResourceKey, dig, without_empty
-from tiphys.model.operation import FAILED, RUNNING, SUCCEEDED
+from tiphys.model.operation import FAILED, RUNNING, SUCCEEDED, Operation
 from tiphys.model.source import revisions_in, short_revisions, sources_in
 
 STOPPED_BY_PAUSE = "stopped until the pause ends"
@@ -167,3 +168,15 @@ def _operation(app: Application, comparison: Comparison) -> Json:
 
 def _refusal(message: str) -> Decision:
     return Decision(conditions=(Condition("SyncError", message),))
+
+
+def is_one_plain_heal(operation: Operation, comparison: Comparison) -> bool:
+    """One apply that undoes an edit. The logbook has it first, and a crash leaves nothing to resume."""
+    differing = [state for state in comparison.resources if state.differs]
+    if not operation.automated or len(differing) != 1 or not comparison.desired or comparison.namespace_differs:
+        return False
+    (state,) = differing
+    options = comparison.app.spec.options.overridden_by(state.directives.options)
+    is_edit = bool(state.verdict.changes) and edits_in(state, comparison) == state.verdict.changes
+    has_more_to_do = comparison.desired.hooks or any(map(options.enabled, ("Force", "Replace")))
+    return is_edit and not has_more_to_do and all(map(is_plain_edit, state.verdict.changes))

@@ -11,6 +11,7 @@ from tiphys.engine.last_applied import last_applied
 from tiphys.engine.normal_form import declarable
 from tiphys.engine.ownership import Owners, entries_of, is_applied_by_us, is_written_by_us, union
 from tiphys.engine.respelling import is_respelling
+from tiphys.engine.restoring import is_plain_edit
 from tiphys.model.masking import SHORTEST_COPIED_SECRET, is_secret, mask_text
 from tiphys.model.objects import Json
 from tiphys.model.packed import pack
@@ -29,11 +30,7 @@ class LocalDifference:
 
     @property
     def is_plain_edit(self) -> bool:
-        """Someone has set declared numbers, switches or texts to other values, and nothing else differs."""
-        return not (self.unsure or self.maybe_left_git) and all(
-            change.edit and not is_respelling(change) and type(change.live) is type(change.desired) in (int, bool, str)
-            for change in self.declared
-        )
+        return not (self.unsure or self.maybe_left_git) and all(map(is_plain_edit, self.declared))
 
 
 def compare_locally(desired: Json, live: Json, ignored: Ignored) -> LocalDifference:
@@ -46,7 +43,7 @@ def compare_locally(desired: Json, live: Json, ignored: Ignored) -> LocalDiffere
     same_version = [entry for entry in applied if entry.get("apiVersion") == live["apiVersion"]]
     written = [union(same_version)]
     if previous := last_applied(live):
-        written.append(field_set(previous, owners))
+        written += [field_set(previous, owners)] if previous != wanted else []
         updated = {}
     else:
         updated = union([entry for entry in entries if is_written_by_us(entry)])

@@ -79,7 +79,7 @@ class Differences:
 
 def departed(written: Json, desired: Any, live: Any, path: Path = ()) -> Iterator[Change]:
     """What the field set `written` names, is still live, and is no longer desired."""
-    for member, below in members(written):
+    for member, below in members(written) if desired != live else ():
         if member.startswith("f:") and isinstance(live, dict):
             name = member[2:]
             if live.get(name) is None:

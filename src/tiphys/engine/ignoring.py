@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from tiphys.model.application import Application
 from tiphys.model.objects import Json, ResourceKey, maps_at, without_empty
 from tiphys.model.packed import pack
-from tiphys.model.paths import Item, Path
+from tiphys.model.paths import Item, Path, json_pointer
 
 
 def selectors_of(paths: Iterable[Path]) -> tuple[str, ...]:
@@ -36,7 +36,7 @@ def spec_ignoring(app: Application, key: ResourceKey, selectors: Sequence[str], 
 
 def pointer(path: Path) -> str:
     steps = (step.label if isinstance(step, Item) else step for step in path if step != Item("order"))
-    return "".join("/" + step.replace("~", "~0").replace("/", "~1") for step in steps)
+    return json_pointer(steps)
 
 
 def _jq_path(path: Path) -> str:

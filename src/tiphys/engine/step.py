@@ -12,7 +12,7 @@ from tiphys.model.application import DELETION_APPROVED
 from tiphys.model.directives import HOOK_FINALIZER, ON_FAILURE, ON_SUCCESS, SYNC_FAIL
 from tiphys.model.live import DEGRADED, HEALTHY, PROGRESSING, LiveObject
 from tiphys.model.objects import CRD, ResourceKey
-from tiphys.model.operation import FAILED, RUNNING, SUCCEEDED, Operation
+from tiphys.model.operation import FAILED, RUNNING, SUCCEEDED
 
 # Most deletions take a moment. One that takes longer is left to finish, unless a later wave depends on it.
 DELETION_GRACE_SECONDS = 5
@@ -43,14 +43,6 @@ def step(plan: Plan, live: Live, progress: Progress, now: float) -> Step:
         return Step(progress, tuple(releases))
     sync = _Sync(plan, live, progress, now)
     return sync.advance() or sync.fail() or sync.finish()
-
-
-def is_one_plain_heal(operation: Operation, taken: Step) -> bool:
-    """It leaves nothing to resume after a crash, so the sync need be saved only once it has ended."""
-    if not operation.automated or len(operation.resources) != 1 or len(taken.actions) != 1:
-        return False
-    (action,) = taken.actions
-    return isinstance(action, Apply) and not any(map(action.task.options.enabled, ("Force", "Replace")))
 
 
 def terminate(live: Live, progress: Progress) -> Step:

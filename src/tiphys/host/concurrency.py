@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import signal
-import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import uvloop
+
+from tiphys.host import threads
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,18 +44,7 @@ async def background(*services: Coroutine[Any, Any, None]) -> AsyncIterator[None
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """A thread of its own: a pool would let a few stalled calls block all others, and the exit of the process."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def call() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=call, daemon=True).start()
-    return await asyncio.wrap_future(future)
+    return await asyncio.wrap_future(threads.submit(function))
 
 
 async def map_concurrently(function: Callable[[T], Awaitable[R]], items: Sequence[T], at_once: int = 12) -> list[R]:
@@ -79,6 +68,13 @@ async def map_concurrently(function: Callable[[T], Awaitable[R]], items: Sequenc
     if errors:
         raise errors[0]
     return [results[index] for index in range(len(items))]
+
+
+async def together(*works: Awaitable[None]) -> None:
+    """All of them end before the first error is raised."""
+    for outcome in await asyncio.gather(*works, return_exceptions=True):
+        if outcome:
+            raise outcome
 
 
 async def if_slow(work: Coroutine[Any, Any, T], seconds: float, meanwhile: Callable[[], Awaitable[None]]) -> T:

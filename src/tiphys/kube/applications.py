@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from tiphys.kube.client import JSON_PATCH, Client
+from tiphys.kube.client import JSON_PATCH, METADATA, Client
 from tiphys.kube.discovery import APPLICATIONS
-from tiphys.kube.errors import ApiError, Conflict
+from tiphys.kube.errors import ApiError, Conflict, NotFound
 from tiphys.kube.writes import MANAGER
 from tiphys.model.application import Application, place_of_app
 from tiphys.model.objects import Json, dig
+from tiphys.model.paths import json_pointer
 
 Edits = dict[tuple[str, ...], object]  # the new value at each path; None removes
 
@@ -32,6 +33,13 @@ class Applications:
     async def find(self, name: str) -> Application | None:
         body = await self.client.find(self.path(name))
         return self.read(body) if body else None
+
+    async def is_current(self, app: Application) -> bool:
+        try:
+            found = await self.client.get(self.path(app.name), accept=METADATA)
+        except NotFound:
+            return False
+        return bool(found["metadata"]["resourceVersion"] == app.version)
 
     async def edit(self, app: Application, edits: Edits) -> Application:
         """Raises Conflict unless `app` is the current version. Makes no request if nothing would change."""
@@ -60,13 +68,9 @@ def _json_patch(body: Json, edits: Edits) -> list[Json]:
         for depth in range(1, len(path)):
             if not isinstance(dig(body, *path[:depth]), dict) and path[:depth] not in created:
                 created.add(path[:depth])
-                patch.append({"op": "add", "path": _pointer(path[:depth]), "value": {}})
+                patch.append({"op": "add", "path": json_pointer(path[:depth]), "value": {}})
         if value is None:
-            patch.append({"op": "remove", "path": _pointer(path)})
+            patch.append({"op": "remove", "path": json_pointer(path)})
         else:
-            patch.append({"op": "add", "path": _pointer(path), "value": value})
+            patch.append({"op": "add", "path": json_pointer(path), "value": value})
     return patch
-
-
-def _pointer(path: tuple[str, ...]) -> str:
-    return "".join("/" + step.replace("~", "~0").replace("/", "~1") for step in path)

@@ -37,6 +37,7 @@ class Written(NamedTuple):
     body: Json
     warnings: tuple[str, ...]  # other than these:
     unknown_fields: tuple[str, ...]
+    is_whole: bool = True  # all of the manifest was sent
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,16 @@ class Writer:
                     return written
                 note = f"written whole, since server-side apply refused it: {refusal}"
                 return written._replace(warnings=(mask_text(note, _secrets(desired, live)),))
+
+    async def restore(self, live: LiveObject, patch: list[Json]) -> Written | None:
+        """None if the object has changed, or the patch is refused; an apply then tells which."""
+        query = {"fieldManager": APPLIER} | ({"dryRun": "All"} if self.dry_run else {})
+        path = self.discovery.path_of(live.kind, live.key)
+        try:
+            reply = await self.client.request("PATCH", path, patch, query=query, media=JSON_PATCH)
+        except ApiError:
+            return None
+        return Written(reply.body, tuple(map(mask_text, reply.warnings)), (), is_whole=False)
 
     async def update(self, desired: Json, live: Json) -> Written:
         """The fallback of `apply`, asked for directly."""

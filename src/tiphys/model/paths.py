@@ -1,7 +1,7 @@
 """Paths into an object, in which a list item is named by its keys where it has any."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -61,6 +61,19 @@ def value_at(value: Any, path: Path) -> Any:
         else:
             value = value.get(step, ABSENT) if isinstance(value, dict) else ABSENT
     return value
+
+
+def json_pointer(steps: Iterable[object]) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
+
+
+def pointer_in(body: Any, path: Path) -> str | None:
+    """With each list item's index. None where the path leads nowhere."""
+    if value_at(body, path) is ABSENT:
+        return None
+    return json_pointer(
+        [step.index_in(value_at(body, path[:at])) if isinstance(step, Item) else step for at, step in enumerate(path)]
+    )
 
 
 def path_to_json(path: Path) -> list[Any]:

@@ -1,0 +1,62 @@
+"""A plain edit of a workload is undone by a patch of its own, which must leave things as an apply would."""
+
+import pytest
+
+from support.manifests import automated, deployment, env
+from support.waiting import eventually
+from tiphys.engine.compare import compare_locally
+from tiphys.engine.ignore import Ignored
+from tiphys.engine.restoring import restoring_patch
+from tiphys.kube.client import JSON_PATCH
+from tiphys.kube.errors import ApiError
+
+
+def set_env(case, *settings):
+    case.cluster.kubectl("-n", case.namespace, "set", "env", "deployment/api", *settings)
+
+
+def env_of(case):
+    return {item["name"]: item["value"] for item in case.container("api").get("env", [])}
+
+
+@pytest.mark.parametrize("options", [(), ("ServerSideApply=true",)])
+def test_a_healed_value_still_follows_git_and_leaves_with_it(case, options):
+    def manifest(**values):
+        return deployment("api", container=env(**values))
+
+    app = case.deploy(manifest(A="1", B="2", C="3"), syncPolicy=automated(*options, selfHeal=True))
+    set_env(case, "B=hot", "C=hot")
+    eventually(lambda: env_of(case) == {"A": "1", "B": "2", "C": "3"}, "it is healed")
+    app.reaches()
+    assert app.finished()["phase"] == "Succeeded" and len(app.read("status.history")) == 1
+
+    revision = case.commit(manifest(A="1", C="4"))
+    app.refresh()
+    app.reaches(revision=revision)
+    assert env_of(case) == {"A": "1", "C": "4"}
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "is_accepted"),
+    [
+        ({}, True),
+        ({"spec": {"minReadySeconds": 1}}, False),
+        ({"metadata": {"annotations": {"argocd.argoproj.io/tracking-id": "another"}}}, False),
+        ({"metadata": {"labels": {"app.kubernetes.io/instance": "another"}}}, False),
+    ],
+)
+def test_the_patch_outlives_a_new_status_and_no_other_change(case, meanwhile, is_accepted):
+    desired, path = deployment("api", 2), case.path("Deployment", "api")
+    case.cluster.apply(desired, case.namespace)
+    case.edit("Deployment", "api", {"spec": {"replicas": 3}})
+    eventually(lambda: case.live("Deployment", "api", "status.readyReplicas") == 3, "it has rolled out")
+    seen = case.cluster.get(path)
+    patch = restoring_patch(desired, seen, compare_locally(desired, seen, Ignored()).declared)
+
+    case.cluster.patch(f"{path}/status", {"status": {"collisionCount": 1}})
+    case.edit("Deployment", "api", meanwhile)
+    try:
+        case.cluster.call("PATCH", path, patch, media=JSON_PATCH)
+    except ApiError as error:
+        assert error.status == 422
+    assert case.live("Deployment", "api", "spec.replicas") == (2 if is_accepted else 3)
