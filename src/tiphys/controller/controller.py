@@ -276,7 +276,7 @@ class Controller:
             if name.startswith(USER_PREFIX):
                 self.app_sets.on_repository(name)
             elif reconciler := self._reconcilers.get(name):
-                reconciler.polled = not remote.failures
+                reconciler.reporter.polled = not remote.failures
                 self._scheduler.wake_when_idle(name)
 
     def _wake_if_known(self, name: str) -> None:

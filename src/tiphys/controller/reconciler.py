@@ -13,38 +13,27 @@ from tiphys.controller.events import Events
 from tiphys.controller.executor import Executor
 from tiphys.controller.headlines import Headlines
 from tiphys.controller.installation import Installation
-from tiphys.controller.investigator import Investigator
 from tiphys.controller.neighbours import Neighbours
 from tiphys.controller.operations import OperationRunner
 from tiphys.controller.record import Overtaken, Record
 from tiphys.controller.replicas import Replicas
+from tiphys.controller.reporter import Reporter
 from tiphys.controller.safe_steps import SafeSteps
 from tiphys.controller.site import Site, Tenant
 from tiphys.controller.world import Subject
 from tiphys.engine import operation_state as states
 from tiphys.engine.auto_sync import Decision, after_heal
 from tiphys.engine.comparison import Comparison
-from tiphys.engine.explain import explain
 from tiphys.engine.holds import review_holds
-from tiphys.engine.marks import conditions_of_marks, marks_for
-from tiphys.engine.orphans import ORPHAN_WARNING, counts_as_orphan, orphan_warning, warns_of_orphans
-from tiphys.engine.status import status_of, with_conditions
 from tiphys.engine.targets import Condition
-from tiphys.engine.teardown import OUR_FINALIZERS, hook_finalizers
+from tiphys.engine.teardown import OUR_FINALIZERS
 from tiphys.host.concurrency import map_concurrently
-from tiphys.kube.applications import Edits
-from tiphys.kube.errors import Conflict, Unreachable
+from tiphys.kube.errors import Unreachable
 from tiphys.model.application import REFRESH, Application
 from tiphys.model.directives import HOOK_FINALIZER
 from tiphys.model.errors import TiphysError
-from tiphys.model.finding import HEADLINE, Finding
-from tiphys.model.live import UNKNOWN
 from tiphys.model.objects import Json, ResourceKey
 from tiphys.model.pause import pause_at
-from tiphys.model.times import format_time
-
-# Trouble with the API server that lasts this long goes into the status, if that can be written.
-_PATIENCE_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -59,7 +48,6 @@ class Surroundings:
 class Reconciler:
     def __init__(self, subject: Subject, site: Site, surroundings: Surroundings) -> None:
         self.site, self._subject, self._name, self._around = site, subject, subject.app.name, surroundings
-        self.polled = False  # the next run records its time, even if nothing has changed
         self.is_settling = False  # it is writing a status that calls for no further run, and will see to any news
         self.is_retired = False  # for good: another replica may have acted since
         home = site.world.home.fenced(self._fence)
@@ -67,13 +55,14 @@ class Reconciler:
         self._world = world = replace(site.world, home=home, client=client)
         self._api = replace(surroundings.installation.api, client=home)
         self.comparer = Comparer(world)
-        self._needs_discovery = False
+        self.reporter = Reporter(
+            surroundings.installation, surroundings.headlines, site.orphans, self.comparer, self.subject
+        )
         self._chronicle = Chronicle(world, self.comparer, surroundings.events)
         self._automation = Automation(world, self.comparer, surroundings.neighbours, surroundings.installation.app)
-        site.tenants[self._name] = Tenant(lambda: self._needs_discovery, self.comparer.verdicts.clear)
+        site.tenants[self._name] = Tenant(lambda: self.reporter.needs_discovery, self.comparer.verdicts.clear)
         self._attempt: tuple[object, SafeSteps] | None = None
         self._deleting_since = 0.0
-        self._troubled_since: float | None = None
 
     def subject(self, app: Application) -> Subject:
         """The same for the length of a run, whose cluster must not change under it."""
@@ -90,9 +79,9 @@ class Reconciler:
         except Overtaken:
             return time.time() + 1  # in case the watch has nothing more to tell
         except Exception as error:
-            await self._report_trouble(record, error)
+            await self.reporter.report_trouble(record, error)
             raise
-        self._troubled_since = None
+        self.reporter.troubled_since = None
         return wake_at
 
     async def catch_up(self, subject: Subject) -> bool:
@@ -143,7 +132,7 @@ class Reconciler:
         """Save the status, without being woken by that. Gives the time now if more than the status has changed."""
         before, self.is_settling = record.app, True
         try:
-            await self._save(record, comparison, conditions)
+            await self.reporter.save(record, comparison, conditions)
         finally:
             self.is_settling = False
         is_same = before.finalizers == record.app.finalizers and not record.has_caught_up
@@ -157,25 +146,14 @@ class Reconciler:
         holds = review_holds(comparison, app, neighbours.family.around(app), subject.safeguards, time.time())
         return replace(comparison, holds=holds)
 
-    def _orphan_warnings(self, comparison: Comparison) -> list[Condition]:
-        app, rules = comparison.app, self.subject(comparison.app).rules
-        if not warns_of_orphans(rules) or not app.destination_namespace or comparison.live is None:
-            self.site.orphans.forget(app.name)
-            return []
-        if (found := self.site.orphans.candidates(app.name, app.destination_namespace)) is None:
-            shown = (row for row in app.conditions if row.get("type") == ORPHAN_WARNING)
-            return [Condition(ORPHAN_WARNING, str(row.get("message"))) for row in shown]
-        unmanaged = (key for key, owner in found.items() if not self._around.installation.app(owner))
-        return orphan_warning(key for key in unmanaged if key not in comparison.live and counts_as_orphan(rules, key))
-
     async def _sync(self, record: Record, comparison: Comparison, decision: Decision) -> float | None:
-        runner = self._runner(record, lambda state: self._save(record, comparison, decision.conditions, state))
+        runner = self._runner(record, lambda state: self.reporter.save(record, comparison, decision.conditions, state))
         await runner.advance(comparison, decision)
         if decision.healed:
             self._chronicle.fights = after_heal(self._chronicle.fights, decision.healed, time.time())
         # The same write that ends a sync shows its effect, so no reader sees Succeeded beside a stale status.
         synced = record.app.with_body({"status": record.app.status | {"operationState": runner.state}})
-        await self._save(record, await self._compare(synced), decision.conditions, runner.state)
+        await self.reporter.save(record, await self._compare(synced), decision.conditions, runner.state)
         return runner.wake_at
 
     async def _delete(self, record: Record) -> float | None:
@@ -190,7 +168,14 @@ class Reconciler:
             await self._let_go(record)
             return None
         deleter = Deleter(
-            record, subject, self.comparer, executor, around.neighbours, self.site, self._deleting_since, self._headline
+            record,
+            subject,
+            self.comparer,
+            executor,
+            around.neighbours,
+            self.site,
+            self._deleting_since,
+            self.reporter.headline,
         )
         return await deleter.advance()
 
@@ -224,71 +209,6 @@ class Reconciler:
                     remote.forget_downloads()
             if not self.site.outage:
                 await self._world.discovery.refresh(after=self.comparer.listed_after)
-
-    async def _save(
-        self, record: Record, comparison: Comparison, conditions: tuple[Condition, ...] = (), state: Json | None = None
-    ) -> None:
-        app, now = record.app, time.time()
-        outlook = app.with_body({"status": app.status | {"operationState": state}}) if state else app
-        marks = marks_for(app, comparison, state if state and states.has_ended(state) else None, now)
-        conditions = (
-            *self._headline(outlook, comparison),
-            *conditions,
-            *self._orphan_warnings(comparison),
-            *conditions_of_marks(app, comparison, marks, now),
-        )
-        status = status_of(app, comparison, conditions, now, self._api.namespace)
-        others: Edits = {("metadata", "annotations", name): value for name, value in marks.items()}
-        if state is not None:
-            is_followed = comparison.desired and app.spec.automated
-            status |= states.status_with(
-                app, states.with_next_commit(state, comparison.revisions if is_followed else ())
-            )
-            others["operation",] = states.request_beside(app, state)
-        if comparison.desired and (finalizers := hook_finalizers(app, comparison.desired)) != app.finalizers:
-            await record.save({}, {("metadata", "finalizers"): finalizers})
-        if (
-            self.polled
-            or REFRESH in app.annotations
-            or any(app.status.get(name) != value for name, value in status.items())
-        ):
-            status["reconciledAt"] = format_time(now)
-        self.polled = False
-        self._needs_discovery = bool(comparison.unserved or comparison.errors) or "Helm" in comparison.source_types
-        await record.save(status, others, refreshed=True)
-
-    def _headline(self, app: Application, comparison: Comparison) -> list[Condition]:
-        return self._around.headlines.conditions_for(app, comparison, lambda: self._explain(comparison))
-
-    async def _explain(self, comparison: Comparison) -> list[Finding]:
-        if not (app := self._around.installation.app(comparison.app.name)):
-            return []
-        # What our own comparison found would only be an echo.
-        conditions = [row for row in app.conditions if row.get("type") in ("DeletionError", "SyncError")]
-        app = app.with_body({"status": app.status | {"conditions": conditions}})
-        investigator = Investigator(
-            self._world, self.comparer, self.subject(app), replace(comparison, app=app), is_kept=True
-        )
-        return await investigator.run(explain)
-
-    async def _report_trouble(self, record: Record, error: Exception) -> None:
-        """A status that cannot be checked must not stay green."""
-        now = time.time()
-        self._troubled_since = self._troubled_since or now
-        if isinstance(error, Unreachable | Conflict) and now < self._troubled_since + _PATIENCE_SECONDS:
-            return
-        app = record.app
-        message = (
-            str(error)
-            if isinstance(error, TiphysError)
-            else f"a fault in Tiphys ({type(error).__name__}); its log has the details"
-        )
-        conditions = with_conditions(
-            app, [Condition("ComparisonError", message)], now, replacing=("ComparisonError", HEADLINE)
-        )
-        unknown = {part: app.section("status", part) | {"status": UNKNOWN} for part in ("sync", "health")}
-        with contextlib.suppress(TiphysError, Overtaken):
-            await record.save(unknown | {"conditions": conditions})
 
     def _executor(self, app: Application) -> Executor:
         return Executor(self._world, self.site.cache, self.comparer, self.subject(app), self._around.installation.app)

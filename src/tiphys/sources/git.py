@@ -20,6 +20,7 @@ from tiphys.model.masking import mask_text
 from tiphys.sources.git_program import NO_CREDENTIALS, needs_program, run_git
 
 FOLDER, FILE, LINK, SUBMODULE = "folder", "file", "link", "submodule"
+_AUTHOR = re.compile(r"^author (.*) (\d{1,11}) [+-]\d+$", re.MULTILINE)
 _TYPES: dict[int, str] = {FileMode.TREE: FOLDER, FileMode.LINK: LINK, FileMode.COMMIT: SUBMODULE}
 # Each fetch adds a pack, and each pack slows every read. Past this many, the clone starts over.
 _MOST_PACKS = 500
@@ -29,6 +30,12 @@ pygit2.option(Option.SET_SERVER_CONNECT_TIMEOUT, limits.GIT_CONNECT_SECONDS * 10
 pygit2.option(Option.SET_SERVER_TIMEOUT, limits.GIT_SILENCE_SECONDS * 1000)
 pygit2.option(Option.SET_CACHE_MAX_SIZE, 16 * limits.MIB)
 pygit2.option(Option.SET_MWINDOW_FILE_LIMIT, 32)  # or each pack that was ever read stays open
+
+
+class Commit(NamedTuple):
+    message: str
+    author: str
+    date: int
 
 
 class Entry(NamedTuple):
@@ -135,6 +142,13 @@ class Clone:
                 f"{str(commit.id)[:7]} {commit.message.partition(chr(10))[0]} ({commit.author.name})"
                 for commit in itertools.islice(walker, most)
             ]
+
+    def read_commit(self, commit: str) -> Commit:
+        """From its raw bytes, so that no encoding that it names can fail."""
+        with self.reading() as repository:
+            headers, _, message = repository[commit].read_raw().decode(errors="replace").partition("\n\n")
+        author = _AUTHOR.search(headers)
+        return Commit(limits.shorten(message.strip()), *((author[1], int(author[2])) if author else ("", 0)))
 
     def root_of(self, commit: str) -> Entry:
         with self.reading() as repository:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import hashlib
 import logging
-import re
 from dataclasses import replace
 from urllib.parse import quote
 
@@ -19,7 +18,6 @@ from tiphys.engine.notifications.services import Service
 from tiphys.engine.notifications.settings import NotificationSettings
 from tiphys.engine.notifications.triggers import DRIFT_REVERTED, USUAL_TEMPLATES
 from tiphys.kube.logbooks import read_logbook
-from tiphys.model import limits
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
 from tiphys.model.logbook import Logbook
@@ -27,12 +25,12 @@ from tiphys.model.masking import mask_logins, mask_text
 from tiphys.model.objects import Json, dig
 from tiphys.model.source import revisions_in
 from tiphys.scripts.pool import ScriptError, Scripts
+from tiphys.sources.git import Commit
 
 log = logging.getLogger(__name__)
 
 TEMPLATE_SECONDS = 3
 _GIT_SECONDS = 10
-_AUTHOR = re.compile(r"^author (.*) (\d{1,11}) [+-]\d+$", re.MULTILINE)
 
 
 def project_of(app: Application, installation: Installation) -> Json:
@@ -119,17 +117,9 @@ class Composer:
                     for revision in revisions - commits.keys():
                         with contextlib.suppress(TiphysError):
                             snapshot = await remote.resolve(revision, 0)
-                            with snapshot.root.clone.reading() as repository:
-                                commits[revision] = _metadata(repository[snapshot.commit].read_raw())
+                            commits[revision] = _metadata(snapshot.root.clone.read_commit(snapshot.commit))
         return commits
 
 
-def _metadata(commit: bytes) -> Json:
-    headers, _, message = commit.decode(errors="replace").partition("\n\n")
-    author = _AUTHOR.search(headers)
-    return {
-        "Message": limits.shorten(message.strip()),
-        "Author": author[1] if author else "",
-        "Date": int(author[2]) if author else 0,
-        "Tags": [],
-    }
+def _metadata(commit: Commit) -> Json:
+    return {"Message": commit.message, "Author": commit.author, "Date": commit.date, "Tags": []}

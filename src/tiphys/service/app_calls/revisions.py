@@ -1,19 +1,15 @@
 """Looking up a revision in an app's repositories."""
 
-import re
 from collections.abc import Sequence
 
 from tiphys.model.application import Application
 from tiphys.model.errors import TiphysError
-from tiphys.model.limits import shorten
 from tiphys.model.objects import Json
 from tiphys.model.source import sources_in
 from tiphys.model.times import format_time
 from tiphys.service.installation import read_installation
 from tiphys.service.session import Session
 from tiphys.sources.snapshot import Snapshot
-
-_AUTHOR = re.compile(r"^author (.*) (\d{1,11}) [+-]\d+$", re.MULTILINE)
 
 
 def by_position(app: Application, revision: str, positions: Sequence[int], revisions: Sequence[str]) -> tuple[str, ...]:
@@ -50,11 +46,9 @@ async def revision_metadata(
         raise TiphysError(f"this source of {app.name} is a chart, which has no commits")
     spec = app.section("spec") | {"source": {"repoURL": source.get("repoURL"), "path": "."}, "sources": None}
     (snapshot,) = await _snapshots(session, app.with_body({"spec": spec}), (revision,))
-    with snapshot.root.clone.reading() as repository:
-        headers, _, message = repository[snapshot.commit].read_raw().decode(errors="replace").partition("\n\n")
-    author = _AUTHOR.search(headers)
-    signed = {"author": author[1], "date": format_time(int(author[2]))} if author else {}
-    return signed | {"message": shorten(message.strip())}
+    commit = snapshot.root.clone.read_commit(snapshot.commit)
+    signed = {"author": commit.author, "date": format_time(commit.date)} if commit.author else {}
+    return signed | {"message": commit.message}
 
 
 async def _snapshots(session: Session, app: Application, revisions: tuple[str, ...]) -> list[Snapshot]:
