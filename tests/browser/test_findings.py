@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import pytest
 from selenium.webdriver import Keys
 
 from support.manifests import automated, claim, config, deployment, secret
@@ -136,7 +137,8 @@ def test_a_resource_can_be_scaled_and_deleted_and_a_secret_stays_masked(browser,
     browser.shows("does not exist in the cluster", within="#panel")
 
 
-def test_the_graph_goes_into_child_apps_groups_crowds_and_keeps_folds_and_scrolling(browser, case):
+@pytest.mark.parametrize("anchoring", ["auto", "none"])  # the browser's own, which not all have
+def test_the_graph_goes_into_child_apps_groups_crowds_and_keeps_folds_and_scrolling(browser, case, anchoring):
     crowd = [config(f"c{number}") for number in range(40)]
     child = case.application("-child", path="child", syncPolicy=automated())
     case.repo.commit({"app/child.yaml": child, "child/all.yaml": [*crowd, deployment("web", tag="hang")]})
@@ -146,6 +148,7 @@ def test_the_graph_goes_into_child_apps_groups_crowds_and_keeps_folds_and_scroll
     assert "c17" not in browser.text("#graph")
     browser.press("[id^=group-] .fold")
     browser.shows("c17", within="#graph")
+    browser.run("document.body.style.overflowAnchor = arguments[0]", anchoring)
     browser.run("scrollTo(0, document.getElementById('graph').offsetTop + 600)")
     top = "return Math.round(document.querySelector('[title$=c17]').getBoundingClientRect().top)"
     before = browser.run(top)
@@ -171,6 +174,10 @@ def test_a_crowd_that_waits_for_a_sync_is_grouped_but_what_would_be_pruned_is_no
     wanted = [case.name, *pruned, "10 × ConfigMap", "11 × ConfigMap"]  # noqa: RUF001
     eventually(lambda: browser.texts("#graph b") == wanted, lambda: browser.text("#graph"))
     assert [text.strip() for text in browser.texts(".stack .states")] == ["OutOfSync", "Synced"]
+
+    browser.press("[id^=group-] .fold")
+    app.sync()
+    browser.shows("21 × ConfigMap", "c7", within="#graph")  # noqa: RUF001
 
 
 def test_details_are_edited_while_the_app_changes_and_nobody_s_edit_is_lost(browser, case):

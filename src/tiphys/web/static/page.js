@@ -1,5 +1,6 @@
 // Keeps the page current: its regions through a stream of events, and its address without a reload.
 import { morph } from "./morph.js";
+import { keepingPlace } from "./place.js";
 
 const SILENCE_MS = 20_000; // the server's pulse is every 5 s
 const main = document.querySelector("main");
@@ -66,7 +67,7 @@ function showRegion({ id, html, problem }) {
   notice.lastElementChild.textContent = problem;
   if (problem && region.hasAttribute("data-pending")) content.replaceChildren();
   region.removeAttribute("data-pending");
-  if (!problem) show(content, parse(`<div class="content">${html}</div>`).body.firstElementChild);
+  if (!problem) keepingPlace(() => show(content, parse(`<div class="content">${html}</div>`).body.firstElementChild));
 }
 
 function show(shown, fresh) {
