@@ -22,6 +22,7 @@ from support.manifests import (
     resource,
     with_metadata,
 )
+from support.product import run_tiphys
 from support.waiting import eventually, stays
 from tiphys.host.certificates import write_self_signed
 
@@ -250,3 +251,21 @@ def test_a_secret_that_cannot_be_used_is_named_and_harms_nothing(own, launch, ed
     own.cluster.apply(with_metadata(cluster_secret(edge, name="alias"), name="second"), own.control_namespace)
     app.patch({"spec": {"destination": {"name": "alias"}}})
     assert app.sync()["phase"] == "Succeeded"
+    elsewhere = project("elsewhere", sourceRepos=["*"], destinations=[{"name": "!edge", "namespace": "*"}])
+    own.cluster.apply(elsewhere, own.control_namespace)
+    app.patch({"spec": {"project": "elsewhere"}})
+    assert "elsewhere" in app.condition("InvalidSpecError")
+
+
+def test_a_call_waits_for_a_slow_credential_plugin(own, launch, edge):
+    credential = {"status": {"token": edge.token_for(own.name, EVERYTHING)}}
+    provider = {"command": "sh", "args": ["-c", "sleep 5.5; echo $OUT"], "env": {"OUT": json.dumps(credential)}}
+    launch(own)
+    register(own, edge)
+    own.commit(deployment("web"))
+    app = own.create(destination=there(own), syncPolicy=EAGER)
+    app.reaches()
+    register(own, edge, {"execProviderConfig": provider})
+    place = ("--kubeconfig", own.cluster.plane.kubeconfig, "--namespace", own.control_namespace)
+    shown = run_tiphys(own.home, "app", "resources", app.name, "-o", "tree", *place, TIPHYS_EXEC_PROVIDERS="sh")
+    assert "ReplicaSet" in shown.stdout, shown.stderr

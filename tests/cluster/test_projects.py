@@ -25,6 +25,13 @@ def restrict(case, **spec):
         (["*", "!https://example.test/secret"], "https://example.test/secret.git", False),
         (["git@example.test:team/*"], "ssh://git@example.test/team/shop.git", True),
         (["*", "!ssh://git@example.test/secret"], "git@example.test:secret.git", False),
+        (["ssh://**"], "https://example.test/shop", False),
+        (["ssh://**"], "git@example.test:team/shop", True),
+        (["*", "!ssh://**"], "https://example.test/shop", True),
+        (["*", "!*:team/secret"], "git@example.test:team/secret.git", False),
+        (["*", "!*:team/secret"], "ssh://git@example.test/team/secret", False),
+        (["git@example.test:team/*"], "git@example.test:team/sub/shop", False),
+        (["git@example.test:*/*"], "git@example.test:../shop", False),
         ([], "https://example.test/shop", False),
     ],
 )

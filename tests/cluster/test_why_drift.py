@@ -177,3 +177,28 @@ def test_a_value_that_the_application_overrides_is_not_blamed_on_a_file(case):
     app.sync()
     case.edit("ConfigMap", "a", {"data": {"key": "debug"}})
     assert case.finding(app, "ManualDrift", "the Application's helm.parameters")["source"] is None
+
+
+def test_an_edit_back_to_what_git_says_is_no_drift_once_a_webhook_has_rewritten_it(case, tls):
+    def mirror(body):
+        return body["data"]["key"] == "1" and [{"op": "add", "path": "/data/key", "value": "mutated"}]
+
+    with admission.Webhook(mirror, tls) as webhook:
+        registered = admission.register(case, webhook.client, "Mutating")
+        eventually(lambda: admission.try_config(case) == "mutated", "the webhook is in force")
+        app = case.deploy(config("a"))
+        for value, status in (("hot", "OutOfSync"), ("1", "Synced")):
+            case.edit("ConfigMap", "a", {"data": {"key": value}})
+            app.reaches(status)
+        app.patch({"spec": {"syncPolicy": automated(selfHeal=True)}})
+        case.edit("ConfigMap", "a", {"metadata": {"annotations": {"note": "unrelated"}}})
+        app.refresh()
+        app.reaches()
+        case.cluster.call("DELETE", registered)
+    assert not app.read("status.operationState.operation.initiatedBy.automated")
+
+
+def test_the_status_tells_of_an_edit_that_cannot_be_undone(case):
+    app = case.deploy(config("a") | {"immutable": False})
+    case.edit("ConfigMap", "a", {"immutable": True})
+    assert "ImmutableField" in app.condition("RootCauseWarning")

@@ -23,7 +23,7 @@ from tiphys.engine.unstable import frozen, with_unstable_fields
 from tiphys.kube.errors import ClusterUnavailable, KindUnavailable, Unreachable
 from tiphys.kube.live_state import Wanted
 from tiphys.kube.writes import Writer
-from tiphys.model.application import Application
+from tiphys.model.application import PAUSE, Application
 from tiphys.model.errors import InvalidSpec, RepositoryUnavailable, TiphysError
 from tiphys.model.manifest import Origin
 from tiphys.model.objects import CRD, ApiKind, ResourceKey, dig
@@ -78,7 +78,9 @@ class Comparer:
             comparison, desired = replace(comparison, is_frozen=True), frozen(desired, live)
         comparison = replace(comparison, desired=desired, live=live, notes=tuple(self._health.failures))
         try:
-            verdicts = await self.verdicts.compare(desired.resources, live, subject.ignore_rules) if desired else {}
+            heals = bool(app.spec.automated and app.spec.automated.self_heal) and PAUSE not in app.annotations
+            targets = desired.resources if desired else ()
+            verdicts = await self.verdicts.compare(targets, live, subject.ignore_rules, heals=heals)
             if desired and subject.safeguards.strict:
                 verdicts = await self._with_additions(verdicts, desired, live, subject)
         except InvalidSpec as error:

@@ -20,7 +20,7 @@ from tiphys.engine.plan import Run
 from tiphys.engine.preflight import with_what_is_in_the_way
 from tiphys.engine.progress import Progress
 from tiphys.engine.step import Step, give_way, terminate
-from tiphys.host.concurrency import if_slow, together
+from tiphys.host.concurrency import if_slow
 from tiphys.kube.errors import ApiError, Conflict, KindUnavailable
 from tiphys.model.application import PAUSE
 from tiphys.model.errors import InvalidSpec, TiphysError
@@ -105,9 +105,8 @@ class OperationRunner:
         taken = await self.steps_for(self.state).take(self.executor.tasks, run, latest, latest, app, progress, _nothing)
         if [type(action) for action in taken.actions] != [Apply] or taken.progress.phase != RUNNING:
             return
-        await together(
-            self.record.confirm(), self.chronicle.record_overwrites(latest, operation, started_at, taken.actions)
-        )
+        await self.record.confirm()  # first, or the logbook would tell of a heal that a pause then stopped
+        await self.chronicle.record_overwrites(latest, operation, started_at, taken.actions)
         self.record.check()
         self.state = states.with_progress(self.state, taken.progress)
         await if_slow(self._act(taken, latest), _QUICK_SECONDS, self._announce)

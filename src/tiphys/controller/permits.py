@@ -107,9 +107,9 @@ class Permits:
                 while self._is_unlimited:
                     for mirror in mirrors:
                         await mirror.current()
-                    changed.clear()
                     self._is_unlimited = await is_allowed(self._client, EVERYTHING)
                     await wait_for_event(changed, _REVIEW_SECONDS if self._is_unlimited else 0)
+                    changed.clear()
                     await asyncio.sleep(1)  # the authorizer has its own watch, which may be behind ours
         self._is_unlimited, self._rules = False, None
         await asyncio.sleep(1)

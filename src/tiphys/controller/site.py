@@ -120,13 +120,13 @@ class Site:
         patience = ANSWER_SECONDS
         while not self.cluster.is_own:  # with our own down, no status can be written
             self._check_is_due.clear()
-            began, cluster = time.monotonic(), self.cluster
+            began, runs_plugin = time.monotonic(), bool(self._link.client.access.plugin)
             try:
                 await until_event(self._link.check(patience), self._check_is_due)
                 outage = ""
             except ClusterUnavailable as error:
                 outage = str(error)
-            is_late = outage and time.monotonic() >= began + patience - 0.1 and "execProvider" in cluster.config
+            is_late = outage and time.monotonic() >= began + patience - 0.1 and runs_plugin
             patience = min(patience * 2, _LONGEST_PATIENCE) if is_late else ANSWER_SECONDS
             if not self._check_is_due.is_set():  # or the verdict is of credentials that have been replaced
                 await self._take_verdict(outage)

@@ -38,6 +38,7 @@ class _Known:
     live_hash: int  # of what Git can declare, so a change of status does not count
     verdict: Verdict
     accepted_at: float = -math.inf  # when the server last accepted its apply
+    is_literal: bool = True  # every declared value was live as written
 
 
 class Verdicts:
@@ -49,9 +50,12 @@ class Verdicts:
         self._banned: dict[tuple[str, ...], tuple[float, str]] = {}
 
     async def compare(
-        self, targets: Sequence[Target], live: Live, rules: Sequence[IgnoreRule]
+        self, targets: Sequence[Target], live: Live, rules: Sequence[IgnoreRule], *, heals: bool
     ) -> dict[ResourceKey, Verdict]:
-        """Raises InvalidSpec if a jq expression fails."""
+        """Raises InvalidSpec if a jq expression fails.
+
+        If the app `heals`, a plain edit needs no dry run: the write that follows shows whether it can be undone.
+        """
         verdicts: dict[ResourceKey, Verdict] = {}
         open_questions: list[tuple[Target, LiveObject, Ignored]] = []
         for target in targets:
@@ -61,7 +65,7 @@ class Verdicts:
                     verdicts[target.key] = verdict
                 else:
                     open_questions.append((target, found, ignored))
-        answers = await map_concurrently(lambda question: self._decide(*question), open_questions)
+        answers = await map_concurrently(lambda question: self._decide(*question, heals), open_questions)
         # Room is left for a second version of each, as when an older commit is being synced.
         if len(self._known) > 2 * len(targets):
             self._known = {target.data: self._known[target.data] for target in targets if target.data in self._known}
@@ -112,12 +116,12 @@ class Verdicts:
             known.live_version = live.version
         return known.verdict
 
-    async def _decide(self, target: Target, found: LiveObject, rules: Ignored) -> Verdict:
+    async def _decide(self, target: Target, found: LiveObject, rules: Ignored, heals: bool) -> Verdict:
         for _ in range(_ATTEMPTS):
             desired, live = target.body, found.body
             ignored = await self.with_selections(rules, desired, live)
             local = compare_locally(desired, live, ignored)
-            is_settled = not local.needs_server or (local.is_plain_edit and self._was_in_sync(target, rules))
+            is_settled = not local.needs_server or (heals and local.is_plain_edit and self._was_in_sync(target, rules))
             try:
                 predicted = None if is_settled else await self._predict(desired, live, local, ignored)
             except Conflict:
@@ -129,15 +133,16 @@ class Verdicts:
                 if predicted and ignored.expressions:
                     ignored = replace(ignored, in_predicted=await self._select(ignored, predicted.body))
                 verdict = self._remember(target, live, rules, _verdict(desired, live, local, predicted, ignored))
+                self._known[target.data].is_literal = not local.declared
                 if predicted and not ignored and not local.maybe_left_git:
                     self._known[target.data].accepted_at = time.monotonic()
                 return verdict
         raise Conflict(409, f"{target.key} keeps changing")
 
     def _was_in_sync(self, target: Target, rules: Ignored) -> bool:
-        """Then the server is known to accept this manifest, and to change nothing else in it."""
+        """Then the server is known to take this manifest as it is written."""
         known = self._known.get(target.data)
-        return known is not None and known.ignored == rules and known.verdict == Verdict()
+        return known is not None and known.is_literal and known.ignored == rules and known.verdict == Verdict()
 
     async def _predict(self, desired: Json, live: Json, local: LocalDifference, ignored: Ignored) -> Written:
         desired = ignored.kept_as_live(desired, live)

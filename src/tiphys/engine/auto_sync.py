@@ -173,7 +173,8 @@ def _refusal(message: str) -> Decision:
 def is_one_plain_heal(operation: Operation, comparison: Comparison) -> bool:
     """One apply that undoes an edit. The logbook has it first, and a crash leaves nothing to resume."""
     differing = [state for state in comparison.resources if state.differs]
-    if not operation.automated or len(differing) != 1 or not comparison.desired or comparison.namespace_differs:
+    is_heal = operation.automated and operation.resources  # the sync of a commit names none
+    if not is_heal or len(differing) != 1 or not comparison.desired or comparison.namespace_differs:
         return False
     (state,) = differing
     options = comparison.app.spec.options.overridden_by(state.directives.options)

@@ -37,10 +37,11 @@ def permits_source(spec: Json, url: str) -> bool:
     if "*" in patterns and not denying:
         return True
     # A server would resolve these to another repository than the one that was judged.
-    is_plain = not re.search(r"/\.\.?(/|$)|%2[ef]|\\|[?#]", _plain(url))
-    if not is_plain or any(_fits(pattern, _plain(url)) for pattern in denying):
+    spellings = _spellings(_plain(url))
+    if any(re.search(r"/\.\.?(/|$)|%2[ef]|\\|[?#]", spelling) for spelling in spellings):
         return False
-    return bool(denying) or any(_fits(pattern, _plain(url)) for pattern in patterns)
+    fits = any(_fits(pattern, spelling) for pattern in denying or patterns for spelling in spellings)
+    return fits != bool(denying)
 
 
 def objection_to(project: str, spec: Json, cluster: Cluster, key: ResourceKey) -> str:
@@ -109,6 +110,11 @@ def _denies(pattern: str, text: str) -> bool:
 
 
 def _plain(url: str) -> str:
-    """Both forms of an SSH address become `user@host/path`."""
-    url = url.strip().lower().rstrip("/").removesuffix(".git")
-    return re.sub(r"^(!?)ssh://", r"\1", re.sub(r"^([^/:]+@[^/:]+):/?", r"\1/", url))
+    return url.strip().lower().rstrip("/").removesuffix(".git")
+
+
+def _spellings(url: str) -> set[str]:
+    """An SSH address has several, and a pattern may be written in any."""
+    ssh = re.fullmatch(r"ssh://([^/:]+@[^/:]+)/(.*)", url) or re.fullmatch(r"([^/:]+@[^/:]+):/?(.*)", url)
+    forms = ("ssh://{}/{}", "{}:{}", "{}:/{}", "{}/{}")
+    return {url, *(form.format(*ssh.groups()) for form in forms)} if ssh else {url}

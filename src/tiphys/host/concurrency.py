@@ -70,13 +70,6 @@ async def map_concurrently(function: Callable[[T], Awaitable[R]], items: Sequenc
     return [results[index] for index in range(len(items))]
 
 
-async def together(*works: Awaitable[None]) -> None:
-    """All of them end before the first error is raised."""
-    for outcome in await asyncio.gather(*works, return_exceptions=True):
-        if outcome:
-            raise outcome
-
-
 async def if_slow(work: Coroutine[Any, Any, T], seconds: float, meanwhile: Callable[[], Awaitable[None]]) -> T:
     """Do `work`, and `meanwhile` too if it takes that long. The work ends first, even if that fails."""
     task = asyncio.create_task(work)

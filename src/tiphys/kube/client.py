@@ -95,6 +95,9 @@ class Client:
     def outage(self, reason: str) -> None:
         self._line.outage = reason
 
+    async def log_in(self) -> None:
+        await self._line.credentials.current()
+
     def use(self, access: Access) -> None:
         """Other credentials, from the next request on."""
         self._line.use(access)

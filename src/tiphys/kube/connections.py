@@ -30,9 +30,15 @@ class Link(NamedTuple):
     client: Client
     discovery: Discovery
 
-    async def check(self, seconds: float = ANSWER_SECONDS) -> None:
+    async def check_once(self) -> None:
+        """For a command or a call, which cannot try again with more patience."""
+        await self.check(ANSWER_SECONDS / 2, waits_for_login=not self.client.outage)
+
+    async def check(self, seconds: float, *, waits_for_login: bool = False) -> None:
         """Anyone may ask for /version, so only /api tells whether the credentials still work."""
         try:
+            if waits_for_login:  # a credential plugin has a limit of its own
+                await self.client.log_in()
             async with asyncio.timeout(seconds):
                 answer = await self.client.aside().get("/api")
         except (TiphysError, TimeoutError) as error:

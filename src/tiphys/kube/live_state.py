@@ -7,7 +7,7 @@ from tiphys.engine.comparison import Live
 from tiphys.engine.observe import observe
 from tiphys.engine.tracking import tracking_app
 from tiphys.host.concurrency import map_concurrently
-from tiphys.kube.connections import ANSWER_SECONDS, Link
+from tiphys.kube.connections import Link
 from tiphys.kube.errors import ApiError
 from tiphys.model.live import LiveObject
 from tiphys.model.objects import ApiKind, ResourceKey
@@ -44,7 +44,7 @@ class DirectReads:
 
     async def connect(self) -> None:
         if not self._link.cluster.is_own:
-            await self._link.check(ANSWER_SECONDS / 2)
+            await self._link.check_once()
         await self._discovery.refresh(after=0)
 
     async def view(self, app: str, wanted: Wanted, kinds: Collection[ApiKind]) -> Live:

@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from tiphys.model.application import IN_CLUSTER_NAME, IN_CLUSTER_SERVER, Application
 from tiphys.model.errors import InvalidSpec
@@ -76,7 +76,7 @@ OWN_CLUSTER = Cluster(IN_CLUSTER_SERVER, IN_CLUSTER_NAME)
 
 class Clusters:
     def __init__(self, stored: Iterable[Cluster] = (), *, has_own: bool = True, is_hidden: bool = False) -> None:
-        """Of two Secrets for one server, the first by name counts, and the other only gives it a second name.
+        """Of two Secrets for one server, the first by name counts, and the other's name only leads to it.
 
         With `is_hidden`, the Secrets may not be read.
         """
@@ -91,7 +91,7 @@ class Clusters:
         for cluster in (*usable, *(one for one in self.by_server.values() if one is OWN_CLUSTER)):
             first, named = self.by_server[cluster.server], self._by_name.setdefault(cluster.name, [])
             if all(other.server != first.server for other in named):
-                named.append(first if first is cluster else replace(first, name=cluster.name))
+                named.append(first)
 
     def all(self) -> list[Cluster]:
         return list(self.by_server.values())

@@ -5,7 +5,7 @@ An app's status may be from another destination or project.
 
 from tiphys.engine.mandate import Mandate
 from tiphys.kube.client import Client
-from tiphys.kube.connections import ANSWER_SECONDS, Link
+from tiphys.kube.connections import Link
 from tiphys.kube.discovery import SECRETS
 from tiphys.kube.errors import ApiError
 from tiphys.model.application import IN_CLUSTER_SERVER, Application, app_name
@@ -29,11 +29,11 @@ async def clusters_of(session: Session, *, has_own: bool = True) -> Clusters:
 
 async def link_of(session: Session, app: Application) -> Link:
     """Raises InvalidSpec if its cluster is not registered, and ClusterUnavailable if it is down."""
-    return await _checked(session, (await clusters_of(session)).require(app.section("spec", "destination")))
+    return await checked_link(session, (await clusters_of(session)).require(app.section("spec", "destination")))
 
 
 async def link_to(session: Session, server: str) -> Link:
-    return await _checked(session, (await clusters_of(session)).require({"server": server}))
+    return await checked_link(session, (await clusters_of(session)).require({"server": server}))
 
 
 def client_for_writes(session: Session, app: Application, link: Link) -> Client:
@@ -56,11 +56,11 @@ def child_app_name(session: Session, server: str, key: ResourceKey) -> str:
     return app_name(key, session.namespace) if is_ours else ""
 
 
-async def _checked(session: Session, cluster: Cluster) -> Link:
+async def checked_link(session: Session, cluster: Cluster) -> Link:
     """Only the replica that has an app there knows whether a cluster is down."""
     link = session.connections.to(cluster)
     if not cluster.is_own:
-        await link.check(ANSWER_SECONDS / 2)
+        await link.check_once()
     return link
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from tiphys.engine.health import assess
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.client import Client
-from tiphys.kube.connections import ANSWER_SECONDS
 from tiphys.kube.discovery import PODS, Served
 from tiphys.kube.errors import ApiError
 from tiphys.model.application import IN_CLUSTER_SERVER, Application
@@ -16,7 +15,7 @@ from tiphys.model.clusters import Clusters
 from tiphys.model.errors import TiphysError
 from tiphys.model.objects import APPLICATION, ApiKind, Json, ResourceKey, dig, maps_at
 from tiphys.service.apps import find_app
-from tiphys.service.reach import child_app_name, clusters_of, is_in_reach
+from tiphys.service.reach import checked_link, child_app_name, clusters_of, is_in_reach
 from tiphys.service.session import Session
 
 _OWNED_KINDS = (
@@ -73,11 +72,10 @@ async def resource_tree(session: Session, app: Application) -> list[Node]:
     nodes = listed_resources(app, clusters.server_of(app))
     managed = await _add_child_apps(session, clusters, app, nodes, {app.name})
     for server in {node.server for node in managed}:
-        link = session.connections.to(clusters.by_server[server])
+        cluster = clusters.by_server[server]
         # With a cluster down, what the status has is still worth showing.
-        with contextlib.suppress(*([] if link.cluster.is_own else [TiphysError])):
-            if not link.cluster.is_own:
-                await link.check(ANSWER_SECONDS / 2)
+        with contextlib.suppress(*([] if cluster.is_own else [TiphysError])):
+            link = await checked_link(session, cluster)
             await _add_what_they_own(link.client, [node for node in managed if node.server == server])
     return nodes
 

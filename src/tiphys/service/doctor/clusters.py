@@ -1,7 +1,7 @@
 """The other clusters, reached with the credentials in their Secrets."""
 
 from tiphys.host.concurrency import map_concurrently
-from tiphys.kube.connections import ANSWER_SECONDS, TRUSTED_PROGRAMS
+from tiphys.kube.connections import TRUSTED_PROGRAMS
 from tiphys.kube.errors import ClusterUnavailable
 from tiphys.model.clusters import Cluster
 from tiphys.service.doctor.check import NOT_CHECKED, OK, PROBLEM, Check, apps_named, some_of
@@ -15,7 +15,7 @@ async def check_clusters(session: Session, inventory: Inventory) -> list[Check]:
 
     async def check(cluster: Cluster) -> Check | None:
         try:
-            await session.connections.to(cluster).check(ANSWER_SECONDS / 2)
+            await session.connections.to(cluster).check_once()
         except ClusterUnavailable as error:
             if TRUSTED_PROGRAMS in str(error) and not cluster.is_from_git:
                 return Check("clusters", NOT_CHECKED, str(error))
