@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from tiphys.controller.scripted_health import ScriptedHealth
 from tiphys.controller.verdicts import Verdicts
@@ -76,7 +77,7 @@ class Comparer:
             return comparison.with_error("ComparisonError", str(error))
         if desired and desired.unstable and subject.safeguards.freeze_random and not regenerates:
             comparison, desired = replace(comparison, is_frozen=True), frozen(desired, live)
-        comparison = replace(comparison, desired=desired, live=live, notes=tuple(self._health.failures))
+        notes = tuple(self._health.failures)
         try:
             heals = bool(app.spec.automated and app.spec.automated.self_heal) and PAUSE not in app.annotations
             targets = desired.resources if desired else ()
@@ -84,15 +85,18 @@ class Comparer:
             if desired and subject.safeguards.strict:
                 verdicts = await self._with_additions(verdicts, desired, live, subject)
         except InvalidSpec as error:
-            return comparison.with_error("ComparisonError", str(error))
+            failed = comparison.with_error("ComparisonError", str(error))
+            return replace(failed, desired=desired, live=live, notes=notes)
         resources = with_edits_masked(resource_states(app.name, desired, live, verdicts))
         if not desired:
-            return replace(comparison, resources=resources)
+            return replace(comparison, live=live, notes=notes, resources=resources)
         return replace(
             comparison,
+            desired=desired,
+            live=live,
             resources=resources,
-            notes=(*comparison.notes, *shared_resources(app.name, resources), *self._unknown_fields(app, resources)),
-            unserved=desired.kinds.difference(self.world.discovery.served),
+            notes=(*notes, *shared_resources(app.name, resources), *self._unknown_fields(app, resources)),
+            unserved=frozenset(kind for kind in desired.kinds if kind not in self.world.discovery.served),
             namespace_differs=namespace_differs(app, live),
         )
 
@@ -101,20 +105,20 @@ class Comparer:
     ) -> Comparison:
         """The half of a comparison that comes from Git."""
         is_given = subject.cluster is not None and subject.cluster.vouches_for(subject.app.destination_namespace)
-        comparison = Comparison(subject.app, objection=subject.objection, has_namespace=is_given)
+        comparison = partial(Comparison, subject.app, objection=subject.objection, has_namespace=is_given)
         resolver = self._resolver(subject, self.listed_after)
         try:
-            comparison = replace(comparison, calendar=subject.calendar)
+            comparison = partial(comparison, calendar=subject.calendar)
             order = self._order(subject, sources, revisions)
             resolved = await self.renderer.resolve(order, resolver)
-            comparison = replace(comparison, revisions=tuple(found.snapshot.revision for found in resolved))
+            comparison = partial(comparison, revisions=tuple(found.snapshot.revision for found in resolved))
             rendered = await self.renderer.render(order, resolved, resolver)
             desired = await self._desired(subject, rendered)
             unsupported = tuple(unsupported_in_use(subject.app, desired, subject.settings))
         except Unreachable:
             raise
         except TiphysError as error:
-            failed = comparison.with_error(
+            failed = comparison().with_error(
                 "InvalidSpecError" if isinstance(error, InvalidSpec) else "ComparisonError", str(error)
             )
             return replace(failed, git_is_down=isinstance(error, RepositoryUnavailable), failure=error)
@@ -123,8 +127,7 @@ class Comparer:
         if not subject.app.is_syncing:
             self.world.remotes.keep_only(subject.app.name, resolver.used)
         types = tuple(part.source_type for part in rendered)
-        return replace(
-            comparison,
+        return comparison(
             source_types=types,
             desired=desired,
             conditions=desired.conditions + unsupported + ambiguous,
@@ -195,8 +198,10 @@ class Comparer:
         if rendered != self._rendered:
             self._rendered, self._places = rendered, {}
         discovery = self.world.discovery
-        if not self._prepare(subject, rendered).kinds.issubset(discovery.served):
-            await discovery.refresh(max(self.discovered_after, time.monotonic() - _DISCOVERY_SECONDS))
+        desired = self._prepare(subject, rendered)
+        if all(kind in discovery.served for kind in desired.kinds):
+            return desired
+        await discovery.refresh(max(self.discovered_after, time.monotonic() - _DISCOVERY_SECONDS))
         return self._prepare(subject, rendered)
 
     def _prepare(self, subject: Subject, rendered: tuple[Rendered, ...]) -> Desired:

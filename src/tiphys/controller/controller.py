@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tiphys.controller.app_sets import USER_PREFIX, AppSets
+from tiphys.controller.echoes import News
 from tiphys.controller.events import Events
 from tiphys.controller.headlines import Headlines
 from tiphys.controller.installation import Installation, is_forbidden
@@ -57,7 +58,7 @@ class Controller:
         self._poller = Poller(self._remotes, lambda: installation.settings, self._on_polled)
         world = World.at_home(client, Discovery(client), self._remotes, health_scripts)
         self.world = replace(world, known_apps=installation.all_apps)
-        self.sites = Sites(installation, self.world, self._tasks, self._wake_if_known, self._scheduler)
+        self.sites = Sites(installation, self.world, self._tasks, self._on_objects, self._scheduler)
         self.replicas = Replicas(client, namespace, self._scheduler.running, self._on_news, self._on_evicted)
         self.replicas.listeners.add(self._on_replicas)
         self._headlines = Headlines(self._wake_if_known, self._scheduler.is_behind)
@@ -67,7 +68,9 @@ class Controller:
         self.events = Events(client, self.is_busy)
         self.app_sets = AppSets(installation, self.world, self.events, self.replicas)
         self._notifier = Notifier(installation, self.world, self.events, self.replicas)
-        self._around = Surroundings(installation, self.replicas, self.events, self._headlines, self._neighbours)
+        self._around = Surroundings(
+            installation, self.replicas, self.events, self._headlines, self._neighbours, self._scheduler.wake
+        )
         self._reconcilers: dict[str, Reconciler] = {}
         self._deleted: dict[str, Application] = {}
         self._deferred: set[str] = set()  # woken while this replica could not act on them
@@ -239,9 +242,16 @@ class Controller:
             self._neighbours.note_app(new)
             if not old or _asks_for_git(old, new):
                 self._asked_at[new.name] = time.monotonic()
-            reconciler = self._reconcilers.get(new.name) if old else None
-            if new.name not in self._deferred and not (reconciler and reconciler.is_settling):
+            if new.name in self._deferred:
+                return
+            if old and (reconciler := self._reconcilers.get(new.name)):
+                reconciler.echoes.hear(News.APP)
+            else:
                 self._scheduler.wake(new.name)
+
+    def _on_objects(self, name: str) -> None:
+        if reconciler := self._reconcilers.get(name):
+            reconciler.echoes.hear(News.OBJECTS)
 
     def _on_settings(self) -> None:
         self.sites.reconsider()

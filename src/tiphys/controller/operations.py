@@ -46,6 +46,7 @@ class OperationRunner:
     save: Callable[[Json], Awaitable[None]]  # writes an operationState, along with the rest of the status
     state: Json = field(default_factory=dict)  # where the operation stands; the caller saves the last one
     wake_at: float | None = None
+    _at_hand: Comparison | None = None  # that an automated sync was just decided on, until anything is written
 
     async def advance(self, latest: Comparison, decision: Decision) -> None:
         """Start the operation that the decision or the app asks for, or carry on with the one under way."""
@@ -56,6 +57,8 @@ class OperationRunner:
             return None  # the next run decides whether a newer commit takes its place
         if states.has_ended(self.state):
             self.state = states.started(decision.operation or app.operation or {}, time.time())
+            # Whether a kind is served must be asked again.
+            self._at_hand = latest if decision.operation and not latest.unserved else None
         elif self.state["phase"] == TERMINATING or app.operation is None:
             return await self.terminate()
         if self._waits_for_a_window():
@@ -179,11 +182,15 @@ class OperationRunner:
     async def _compare(self, operation: Operation) -> Comparison:
         """With the commit and source that this attempt began with."""
         app, result = self.subject.app, self.state.get("syncResult") or {}
+        at_hand, self._at_hand = self._at_hand, None
         if revisions_in(result) and sources_in(result):
             pinned = SourceList.parse(Fields(result, "status.operationState.syncResult"))
             return await self.comparer.compare(
                 self.subject, pinned, revisions_in(result), regenerates=operation.regenerates
             )
+        if at_hand and at_hand.revisions == operation.revisions:
+            self.state = states.pinned(self.state, app, app.spec.sources, at_hand.revisions)
+            return at_hand
         refreshes = operation.retry.refresh and self.state.get("retryCount")
         if refreshes or not operation.automated:
             self.comparer.listed_after = time.monotonic()

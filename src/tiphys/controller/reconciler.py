@@ -9,6 +9,7 @@ from tiphys.controller.automation import Automation
 from tiphys.controller.chronicle import Chronicle
 from tiphys.controller.comparer import Comparer, recorded_objects
 from tiphys.controller.deletion import Deleter
+from tiphys.controller.echoes import Echoes, News
 from tiphys.controller.events import Events
 from tiphys.controller.executor import Executor
 from tiphys.controller.headlines import Headlines
@@ -25,14 +26,15 @@ from tiphys.engine import operation_state as states
 from tiphys.engine.auto_sync import Decision, after_heal
 from tiphys.engine.comparison import Comparison
 from tiphys.engine.holds import review_holds
-from tiphys.engine.targets import Condition
 from tiphys.engine.teardown import OUR_FINALIZERS
 from tiphys.host.concurrency import map_concurrently
 from tiphys.kube.errors import Unreachable
 from tiphys.model.application import REFRESH, Application
 from tiphys.model.directives import HOOK_FINALIZER
 from tiphys.model.errors import TiphysError
+from tiphys.model.live import HEALTHY, SYNCED
 from tiphys.model.objects import Json, ResourceKey
+from tiphys.model.operation import SUCCEEDED
 from tiphys.model.pause import pause_at
 
 
@@ -43,12 +45,13 @@ class Surroundings:
     events: Events
     headlines: Headlines
     neighbours: Neighbours
+    wake: Callable[[str], None]
 
 
 class Reconciler:
     def __init__(self, subject: Subject, site: Site, surroundings: Surroundings) -> None:
         self.site, self._subject, self._name, self._around = site, subject, subject.app.name, surroundings
-        self.is_settling = False  # it is writing a status that calls for no further run, and will see to any news
+        self.echoes = Echoes(lambda: surroundings.wake(self._name))
         self.is_retired = False  # for good: another replica may have acted since
         home = site.world.home.fenced(self._fence)
         client = home if site.world.client is site.world.home else site.world.client.fenced(self._fence)
@@ -120,24 +123,24 @@ class Reconciler:
         pause = pause_at(record.app, time.time())
         times = [decision.wake_at, pause and pause.until]
         if decision.operation or decision.resumes or record.app.is_syncing:
-            times.append(await self._sync(record, comparison, decision))
+            with self.echoes.held(News.APP, News.OBJECTS):
+                times.append(await self._sync(record, comparison, decision))
         else:
-            self._attempt = None
-            times.append(await self._settle(record, comparison, decision.conditions))
-            if comparison.live is not None:
-                await self.release_hooks(record.app)
+            with self.echoes.held(News.APP):
+                before = record.app
+                await self.reporter.save(record, comparison, decision.conditions)
+                await self._settle(record, before, comparison)
         return min(filter(None, times), default=None)
 
-    async def _settle(self, record: Record, comparison: Comparison, conditions: tuple[Condition, ...]) -> float | None:
-        """Save the status, without being woken by that. Gives the time now if more than the status has changed."""
-        before, self.is_settling = record.app, True
-        try:
-            await self.reporter.save(record, comparison, conditions)
-        finally:
-            self.is_settling = False
+    async def _settle(self, record: Record, before: Application, comparison: Comparison) -> None:
+        """With nothing left to do, the run's own writes call for no other."""
+        self._attempt = None
+        if comparison.live is not None:
+            await self.release_hooks(record.app)
         is_same = before.finalizers == record.app.finalizers and not record.has_caught_up
         is_same &= {**before.annotations, REFRESH: None} == {**record.app.annotations, REFRESH: None}
-        return None if is_same and record.newest.version == record.app.version else time.time()
+        if is_same and record.newest.version == record.app.version:
+            self.echoes.drop()
 
     async def _compare(self, app: Application) -> Comparison:
         began, subject, neighbours = time.monotonic(), self.subject(app), self._around.neighbours
@@ -147,13 +150,20 @@ class Reconciler:
         return replace(comparison, holds=holds)
 
     async def _sync(self, record: Record, comparison: Comparison, decision: Decision) -> float | None:
+        before = record.app
         runner = self._runner(record, lambda state: self.reporter.save(record, comparison, decision.conditions, state))
         await runner.advance(comparison, decision)
         if decision.healed:
             self._chronicle.fights = after_heal(self._chronicle.fights, decision.healed, time.time())
         # The same write that ends a sync shows its effect, so no reader sees Succeeded beside a stale status.
-        synced = record.app.with_body({"status": record.app.status | {"operationState": runner.state}})
-        await self.reporter.save(record, await self._compare(synced), decision.conditions, runner.state)
+        self.echoes.let_through(News.OBJECTS)
+        status = record.app.status | {"operationState": runner.state}
+        synced = record.app.with_body({"status": status, "operation": states.request_beside(record.app, runner.state)})
+        effect = await self._compare(synced)
+        await self.reporter.save(record, effect, decision.conditions, runner.state)
+        is_over = runner.state.get("phase") == SUCCEEDED and not record.app.is_syncing and not decision.conditions
+        if is_over and (effect.sync, effect.health, effect.revisions) == (SYNCED, HEALTHY, comparison.revisions):
+            await self._settle(record, before, effect)
         return runner.wake_at
 
     async def _delete(self, record: Record) -> float | None:

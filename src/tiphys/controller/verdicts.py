@@ -108,7 +108,7 @@ class Verdicts:
 
     def _recall(self, target: Target, live: LiveObject, ignored: Ignored) -> Verdict | None:
         known = self._known.get(target.data)
-        if not known or known.ignored != ignored:
+        if not known or (known.ignored is not ignored and known.ignored != ignored):
             return None
         if known.live_version != live.version:
             if known.live_hash != _hash(live.body):

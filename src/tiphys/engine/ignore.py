@@ -25,7 +25,8 @@ class Ignored:
 
     @classmethod
     def for_resource(cls, key: ResourceKey, rules: Iterable[IgnoreRule]) -> "Ignored":
-        covering = [rule for rule in rules if rule.covers(key)]
+        if not (covering := [rule for rule in rules if rule.covers(key)]):
+            return _NOTHING
         return cls(
             tuple(dict.fromkeys(pointer for rule in covering for pointer in rule.pointers)),
             tuple(manager for rule in covering for manager in rule.managers),
@@ -78,6 +79,9 @@ class Ignored:
                 value = value[steps[-1]]
             else:
                 yield steps
+
+
+_NOTHING = Ignored()
 
 
 def _keep(wanted: Any, found: Any, steps: Steps, owners: Owners, unmatched: dict[tuple[int, Any], Any]) -> None:

@@ -49,8 +49,8 @@ async def in_thread(function: Callable[[], T]) -> T:
 
 async def map_concurrently(function: Callable[[T], Awaitable[R]], items: Sequence[T], at_once: int = 12) -> list[R]:
     """After an error, calls under way finish, no others start, and the error is raised."""
-    if len(items) == 1:
-        return [await function(items[0])]
+    if len(items) <= 1:
+        return [await function(item) for item in items]
     waiting = iter(enumerate(items))
     results: dict[int, R] = {}
     errors: list[Exception] = []

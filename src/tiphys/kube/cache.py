@@ -69,7 +69,7 @@ class ClusterCache:
 
     async def view(self, app: str, wanted: Wanted, kinds: Collection[ApiKind]) -> Live:
         self._want(app, wanted)
-        for kind in self._watches.keys() - self._discovery.served.keys():
+        for kind in [kind for kind in self._watches if kind not in self._discovery.served]:
             if kind.api_version not in self._discovery.broken:
                 self._stop(kind)
         asked = {*wanted.values(), *kinds, *(kind for _, kind in self._tracked.get(app, ()))}

@@ -54,6 +54,9 @@ class Login:
         return self.password, self.bearer_token, self.basic
 
 
+_ANONYMOUS = Login()
+
+
 @dataclass(frozen=True, slots=True)
 class StoredRepository:
     url: str
@@ -123,7 +126,7 @@ class Logins:
         wanted = _normal(url)
         usable = [entry for entry in self.stored if entry.url and entry.login.project in ("", project)]
         own = [entry.login for entry in usable if not entry.is_template and _normal(entry.url) == wanted]
-        login = max(own, key=lambda found: found.project, default=Login())
+        login = max(own, key=lambda found: found.project, default=_ANONYMOUS)
         place = f"{wanted}/{chart.lower()}" if chart else wanted
         templates = [entry for entry in usable if entry.is_template_for(place)]
         if templates and not login.has_credentials:
@@ -133,7 +136,11 @@ class Logins:
             return self.for_url(named_by, project)
         if is_ssh(url):
             return replace(login, known_hosts=self.known_hosts)
-        return replace(login, authority=self.authority_for(url))
+        return (
+            replace(login, authority=authority)
+            if self.authorities and (authority := self.authority_for(url))
+            else login
+        )
 
     def authority_for(self, url: str) -> str:
         try:

@@ -18,7 +18,7 @@ from tiphys.sources.job import Job
 # Go's YAML parser quotes these pieces of a file, which may be secret.
 _QUOTED_INPUT = re.compile(r"(?<=unknown anchor ')[^']*|(?<=!!str `)[^`]*|(?<=invalid map key: ).*")
 # A run is short, and most of it is start-up, which more threads and eager collection only slow.
-_GO_SETTINGS = {"GOMAXPROCS": "1", "GOGC": "400", "GOMEMLIMIT": "256MiB"}
+_GO_SETTINGS = {"GOMAXPROCS": "1", "GOGC": "1000", "GOMEMLIMIT": "256MiB"}
 
 
 class ProgramFailed(RenderError):
@@ -40,11 +40,16 @@ class Workspaces:
     async def run(self, command: Command, job: Job) -> str:
         """The program's output."""
         program = await find_program(command.program)
-        async with self._limit.slot():
-            with tempfile.TemporaryDirectory(prefix="tiphys-render-") as private:
-                home = Path(private)
+        private = None
+        try:
+            async with self._limit.slot():
+                private = tempfile.TemporaryDirectory(prefix="tiphys-render-")
+                home = Path(private.name)
                 await in_thread(lambda: _write_files(home / "repository", command.files))
                 return await _run(program, command, home, job)
+        finally:
+            if private:  # removing waits for the disk
+                await in_thread(private.cleanup)
 
 
 async def _run(program: str, command: Command, home: Path, job: Job) -> str:
