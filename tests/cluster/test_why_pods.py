@@ -173,7 +173,8 @@ def test_a_stateful_set_that_stays_stuck_after_the_fix_needs_its_pod_deleted(cas
     case.commit(deployment("db", tag="2") | {"kind": "StatefulSet"})
     app.sync()
     eventually(lambda: "earlier version" in str(case.why(app)), "the pod is seen to be outdated")
-    case.cluster.kubectl(*case.finding(app, "ImagePull", "delete pod db-0")["fix"].splitlines()[-1].split()[1:])
+    fix = case.finding(app, "ImagePull", "delete pod db-0")["fix"].splitlines()[-1].split()[1:]
+    case.cluster.kubectl(*fix, "--wait=false")  # or it may wait for the new pod of that name to go
     app.reaches()
 
 

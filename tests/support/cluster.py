@@ -59,7 +59,8 @@ class Cluster:
 
     def kubectl(self, *arguments, stdin=None):
         command = [self.run(find_program("kubectl")), f"--kubeconfig={self.plane.kubeconfig}", *arguments]
-        return subprocess.check_output(command, input=stdin, text=True, env={"HOME": str(self.plane.home)})
+        env = {"HOME": str(self.plane.home)}
+        return subprocess.check_output(command, input=stdin, text=True, env=env, timeout=120)
 
     def token_for(self, name, rules=None):
         """Of a new service account. With no `rules`, it has no rights."""
