@@ -150,6 +150,9 @@ def _log_briefly(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> No
     """What a client sends must not put a traceback in the log."""
     if "client_connected_cb" in context["message"] or "connection_made" in context["message"]:
         log.info("a connection was dropped after a malformed request")
+    elif "SSL protocol" in context["message"] and "the handler is closed" in str(context.get("exception")):
+        # A caller that leaves cancels our requests, and uvloop may still finish the handshake of one.
+        log.debug("a connection was closed as it was being opened")
     else:
         loop.default_exception_handler(context)
 
