@@ -1,8 +1,11 @@
 """A plain edit of a workload is undone by a patch of its own, which must leave things as an apply would."""
 
+import json
+
 import pytest
 
-from support.manifests import automated, deployment, env
+from support.manifests import automated, config, deployment, env
+from support.proxy import api_proxy
 from support.waiting import eventually
 from tiphys.engine.compare import compare_locally
 from tiphys.engine.ignore import Ignored
@@ -60,3 +63,18 @@ def test_the_patch_outlives_a_new_status_and_no_other_change(case, meanwhile, is
     except ApiError as error:
         assert error.status == 422
     assert case.live("Deployment", "api", "spec.replicas") == (2 if is_accepted else 3)
+
+
+def test_a_pause_that_the_watch_has_not_brought_yet_stops_a_heal_and_no_revert_is_on_record(own, launch, tmp_path):
+    with api_proxy(own.cluster) as proxy:
+        user = {"token": own.cluster.plane.access.token}
+        server = launch(own, own.cluster.write_kubeconfig(tmp_path / "kubeconfig", user, server=proxy.url))
+        app = own.deploy(config("a"), syncPolicy=automated(selfHeal=True))
+        proxy.lagging = "/applications"
+        own.tiphys("app", "pause", app.name, "--for", "1h")
+        own.edit("ConfigMap", "a", {"data": {"key": "hotfix"}})
+        app.reaches("OutOfSync")
+        entries = json.loads(own.tiphys("app", "logbook", app.name, "-o", "json").stdout)
+        assert [entry["type"] for entry in entries] == ["pause"]
+        assert own.live("ConfigMap", "a", "data.key") == "hotfix" and "Self-heal undid" not in server.log
+        proxy.lagging = ()

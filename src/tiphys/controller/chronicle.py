@@ -1,8 +1,9 @@
 """Writing an app's logbook, before the evidence is gone."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from tiphys.controller.comparer import Comparer
@@ -38,8 +39,14 @@ class Chronicle:
         self._pause: Pause | None = None
 
     async def record_overwrites(
-        self, comparison: Comparison, operation: Operation, started_at: str, actions: Sequence[Action]
+        self,
+        comparison: Comparison,
+        operation: Operation,
+        started_at: str,
+        actions: Sequence[Action],
+        confirm: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
+        """`confirm` runs beside the write. If it raises, nothing will be overwritten, and the entries are withdrawn."""
         app, now = comparison.app, time.time()
         written = {action.task.key for action in actions if isinstance(action, Apply)}
         states = [state for state in comparison.resources if state.key in written]
@@ -57,7 +64,8 @@ class Chronicle:
             for state, changes in undone
         ]
         known = {entry.get("id") for entry in self._logbook.entries}
-        await self._append(app, [entry for entry in added if entry["id"] not in known])
+        new = [entry for entry in added if entry["id"] not in known]
+        await (self._append_if(confirm, app, new) if confirm else self._append(app, new))
         for entry, (state, changes) in zip(added, undone, strict=True):
             if heals and entry["id"] not in known:
                 self._events.emit(app, "DriftReverted", describe_revert(state.key, changes), warning=True)
@@ -82,10 +90,17 @@ class Chronicle:
     async def record_failure(self, app: Application, state: Json) -> None:
         await self._append(app, [entries.failure_entry(state, time.time())])
 
-    async def _append(self, app: Application, added: list[Json]) -> None:
-        if not added:
+    async def _append_if(self, confirm: Callable[[], Awaitable[None]], app: Application, added: list[Json]) -> None:
+        failure, doubt = await asyncio.gather(self._append(app, added), confirm(), return_exceptions=True)
+        if doubt and not failure:
+            await self._append(app, [], [entry["id"] for entry in added])
+        if error := doubt or failure:
+            raise error
+
+    async def _append(self, app: Application, added: list[Json], withdrawn: Sequence[str] = ()) -> None:
+        if not added and not withdrawn:
             return
         try:
-            self._logbook = await append_to_logbook(self._world.home, app, added, self._logbook)
+            self._logbook = await append_to_logbook(self._world.home, app, added, self._logbook, withdrawn)
         except (ApiError, LogbookUnreadable) as error:
             log.warning("%s: cannot write its logbook (%s); the entries were %s", app.name, error, added)

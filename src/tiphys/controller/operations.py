@@ -108,8 +108,7 @@ class OperationRunner:
         taken = await self.steps_for(self.state).take(self.executor.tasks, run, latest, latest, app, progress, _nothing)
         if [type(action) for action in taken.actions] != [Apply] or taken.progress.phase != RUNNING:
             return
-        await self.record.confirm()  # first, or the logbook would tell of a heal that a pause then stopped
-        await self.chronicle.record_overwrites(latest, operation, started_at, taken.actions)
+        await self.chronicle.record_overwrites(latest, operation, started_at, taken.actions, self.record.confirm)
         self.record.check()
         self.state = states.with_progress(self.state, taken.progress)
         await if_slow(self._act(taken, latest), _QUICK_SECONDS, self._announce)

@@ -1,5 +1,7 @@
 """Reading and appending to an app's logbook."""
 
+from collections.abc import Collection
+
 from tiphys.kube.client import Client
 from tiphys.kube.discovery import CONFIG_MAPS
 from tiphys.kube.errors import AlreadyExists, Conflict, NotFound
@@ -15,10 +17,12 @@ async def read_logbook(client: Client, app: Application) -> Logbook:
     return Logbook.parse(await client.find(CONFIG_MAPS.path(app.key.namespace, logbook_name(app.key.name))), app)
 
 
-async def append_to_logbook(client: Client, app: Application, entries: list[Json], known: Logbook) -> Logbook:
+async def append_to_logbook(
+    client: Client, app: Application, entries: list[Json], known: Logbook, withdrawn: Collection[str] = ()
+) -> Logbook:
     """`known` is the logbook as last seen. While it is current, this takes one request."""
     for _ in range(_ATTEMPTS):
-        logbook = known.with_entries(entries)
+        logbook = known.with_entries(entries, withdrawn)
         method, name = ("PUT", logbook_name(app.key.name)) if known.stored else ("POST", "")
         path = CONFIG_MAPS.path(app.key.namespace, name)
         try:

@@ -70,7 +70,8 @@ class Writer:
 
     async def restore(self, live: LiveObject, patch: list[Json]) -> Written | None:
         """None if the object has changed, or the patch is refused; an apply then tells which."""
-        query = {"fieldManager": APPLIER} | ({"dryRun": "All"} if self.dry_run else {})
+        query = {"fieldManager": APPLIER, "fieldValidation": "Ignore"}  # it adds no field
+        query |= {"dryRun": "All"} if self.dry_run else {}
         path = self.discovery.path_of(live.kind, live.key)
         try:
             reply = await self.client.request("PATCH", path, patch, query=query, media=JSON_PATCH)

@@ -1,6 +1,7 @@
 """An app's logbook: what happened to it that its status does not keep. docs/why.md has the format."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from tiphys.model import limits
@@ -54,10 +55,10 @@ class Logbook:
     def of_type(self, name: str, since: float = 0) -> list[Json]:
         return [entry for entry in self.entries if entry.get("type") == name and parse_time(entry.get("time")) >= since]
 
-    def with_entries(self, added: list[Json]) -> "Logbook":
+    def with_entries(self, added: list[Json], withdrawn: Collection[str] = ()) -> "Logbook":
         """An entry takes the place of one with the same `id`. Past a limit, the oldest of the commonest subject goes,
         so that a controller which keeps fighting cannot push out the record of a hotfix."""
-        replaced = {entry["id"] for entry in added if "id" in entry}
+        replaced = {*withdrawn, *(entry["id"] for entry in added if "id" in entry)}
         entries = [entry for entry in self.entries if entry.get("id") not in replaced] + added
         sizes = [len(pack(entry)) for entry in entries]
         subjects = [pack([entry.get("type"), entry.get("resource"), _writer(entry)]) for entry in entries]
