@@ -11,7 +11,8 @@ from collections import Counter
 import aiohttp
 from aiohttp import web
 
-_PER_HOP = {"host", "connection", "content-length", "transfer-encoding", "accept-encoding"}
+# The server compresses large replies, and aiohttp inflates them on the way.
+_PER_HOP = {"host", "connection", "content-length", "transfer-encoding", "accept-encoding", "content-encoding"}
 
 
 class ApiProxy:
