@@ -376,3 +376,18 @@ def test_a_right_on_a_parent_is_none_on_its_child_app(case, api):
     assert [api.rest(*call, token=token)[0] for call in calls] == [200, 403, 403]
     assert "did not really run" in api.argocd("app", "logs", app.name, "--follow")
     assert api.argocd("app", "logs", app.name, token=token).strip() == ""
+
+
+def test_a_login_in_an_info_link_is_masked_and_survives_an_edit(api, case):
+    info = [{"name": "Dashboard", "value": "https://bot:hush-hush@127.0.0.1/board"}]
+    app = case.deploy(config("settings"), info=info)
+    printed = case.tiphys("app", "get", app.name, "-o", "json").stdout
+    page = api.server.request(
+        "GET", f"/applications/{app.name}?view=details", headers={"Cookie": f"argocd.token={api.token}"}
+    )[1]
+    for shown in (printed, page, api.argocd("app", "get", app.name, "-o", "json")):
+        assert "********@127.0.0.1/board" in shown and "hush-hush" not in shown
+    api.argocd("app", "set", app.name, "--revision-history-limit", "3")
+    assert (app.read("spec.revisionHistoryLimit"), app.read("spec.info")) == (3, info)
+    refused = case.tiphys("app", "create", "-f", "-", "--upsert", stdin=printed, code=20)
+    assert "put the login back" in refused.stderr and app.read("spec.info") == info

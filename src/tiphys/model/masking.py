@@ -12,7 +12,7 @@ MASK = "********"
 
 # All else is masked, so that a misspelt `stringdata` is too.
 _PUBLIC_FIELDS = frozenset(("apiVersion", "kind", "metadata", "type", "immutable"))
-_ADDRESS_FIELDS = ("repoURL", "valueFiles", LAST_APPLIED)
+_ADDRESS_FIELDS = ("repoURL", "valueFiles", "info", LAST_APPLIED)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*:[^/\s]*(?=@)|(?:(?<=http://)|(?<=https://))[^/\s]+(?=@)")
 _SHORTEST_SUBSTRING = 4
 # A shorter value in another object, such as a user's name, may be alike by chance.
@@ -60,9 +60,9 @@ def mask_text(text: str, secrets: Iterable[str] = ()) -> str:
 
 
 def mask_logins(value: Any, *, is_address: bool = False) -> Any:
-    """An Application, or a part of one, with the login taken out of the addresses of its sources."""
+    """An Application, or a part of one, with the login taken out of the addresses of its sources and links."""
     if isinstance(value, dict):
-        return {key: mask_logins(item, is_address=key in _ADDRESS_FIELDS) for key, item in value.items()}
+        return {key: mask_logins(item, is_address=is_address or key in _ADDRESS_FIELDS) for key, item in value.items()}
     if isinstance(value, list):
         return [mask_logins(item, is_address=is_address) for item in value]
     return mask_text(value) if is_address and isinstance(value, str) else value

@@ -153,7 +153,8 @@ async def change_spec(session: Session, name: str, before: Json, after: Json) ->
 
 
 def _refuse_masks(name: str, spec: Json) -> None:
-    if any(f"{MASK}@" in str(source.get(field)) for source in sources_in(spec) for field in ("repoURL", "helm")):
+    addresses = [source.get(field) for source in sources_in(spec) for field in ("repoURL", "helm")]
+    if f"{MASK}@" in str([*addresses, spec.get("info")]):
         raise TiphysError(f"{name} has {MASK} in place of a login, as `tiphys app get` prints it; put the login back")
 
 
