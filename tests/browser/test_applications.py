@@ -3,7 +3,9 @@
 import yaml
 from selenium.webdriver import Keys
 
-from support.manifests import CASCADE, automated, config, deployment, job, with_metadata
+from support.api import Api
+from support.browser import Browser
+from support.manifests import CASCADE, automated, config, deployment, job, project, resource, with_metadata
 from support.waiting import eventually, stays
 
 
@@ -231,3 +233,32 @@ def test_the_list_has_the_unwell_first_keeps_its_filters_in_the_address_and_acts
     browser.confirm()
     browser.shows("No application matches")
     assert case.names("ConfigMap") == {"a", "c"}
+
+
+def test_the_refresh_buttons_find_new_commits(browser, case):
+    case.deploy(config("settings"))
+    browser.open(f"/applications/{case.name}")
+    for label in ("Refresh", "Hard refresh"):
+        case.repo.commit({"app/all.yaml": [config("settings", label)]}, f"Wait for {label}")
+        browser.click(label)
+        browser.shows("OutOfSync", f"Wait for {label}", within="#facts")
+
+
+def test_an_app_in_another_namespace_is_opened_and_synced(firefox, own, launch):
+    own.commit(config("settings"))
+    parameters = {"data": {"application.namespaces": own.namespace}}
+    own.cluster.apply(resource("v1", "ConfigMap", "argocd-cmd-params-cm", parameters), own.control_namespace)
+    own.cluster.apply(project("team", sourceNamespaces=[own.namespace]), own.control_namespace)
+    own.cluster.apply(with_metadata(own.application(project="team"), namespace=own.namespace))
+    api = Api(launch(own), own)
+    browser = Browser(*firefox, api.server.port)
+    browser.use(api.token, "/applications")
+    browser.click(own.name, ".apps")
+    browser.shows("OutOfSync", within="#facts")
+    assert browser.address == f"/applications/{own.namespace}/{own.name}"
+    browser.click("Sync…")
+    browser.shows("1 to create", within="dialog")
+    browser.click("Sync", "#sync-form")
+    browser.shows("Succeeded", within="#progress")
+    assert own.names("ConfigMap") >= {"settings"}
+    browser.driver.get("about:blank")

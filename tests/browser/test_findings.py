@@ -201,3 +201,15 @@ def test_details_are_edited_while_the_app_changes_and_nobody_s_edit_is_lost(brow
     spec = app.read("spec")
     assert spec["source"]["targetRevision"] == "HEAD" and spec["syncPolicy"] == {"automated": {"selfHeal": True}}
     assert spec["ignoreDifferences"] == [{"kind": "ConfigMap", "jsonPointers": ["/data"]}]
+
+
+def test_the_next_heal_is_announced_while_self_heal_backs_off(browser, case):
+    app = case.deploy(config("settings"), syncPolicy=automated(selfHeal=True))
+    browser.open(f"/applications/{case.name}")
+    browser.shows("Nothing is wrong")
+    for _ in range(5):  # the last edit stays for 8 seconds
+        eventually(lambda: case.live("ConfigMap", "settings", "data.key") == "1", "it is healed")
+        case.edit("ConfigMap", "settings", {"data": {"key": "theirs"}}, manager="some-operator")
+    browser.shows("The next heal is due")
+    app.reaches()
+    browser.loses("The next heal is due")

@@ -173,3 +173,23 @@ def test_repositories_and_projects_are_managed_and_the_doctor_reports(firefox, o
     browser.click("Doctor")
     browser.shows("timeout.reconciliation", "Permissions")
     browser.driver.get("about:blank")
+
+
+def test_a_cluster_is_connected_and_removed(firefox, own, launch):
+    api = Api(launch(own), own)
+    server, authority = own.cluster.client.server, own.cluster.plane.certificate.read_text()
+    token = own.cluster.token_for(own.name, [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}])
+    browser = Browser(*firefox, api.server.port)
+    browser.use(api.token, "/settings/clusters")
+    browser.click("Connect a cluster")
+    browser.fill(server=server, name="edge", token="wrong", authority=authority)
+    browser.press("#add-cluster .primary")
+    browser.shows("does not accept", within="#error-server")
+    browser.fill(token=token)
+    browser.press("#add-cluster .primary")
+    browser.shows("edge", server, within="#listed")
+    assert token not in browser.driver.page_source and browser.value("token") == ""
+    browser.click("Remove")
+    browser.confirm()
+    browser.loses("edge", "#listed")
+    browser.driver.get("about:blank")
