@@ -1,9 +1,14 @@
 """An object that another app declares keeps its UID."""
 
+import threading
+
 import pytest
 
-from support.manifests import CASCADE, automated, claim, config, namespace
-from support.waiting import eventually
+from support.app_sets import AppSet, listed
+from support.manifests import CASCADE, automated, claim, config, namespace, with_metadata
+from support.proxy import api_proxy
+from support.pushes import push
+from support.waiting import eventually, stays
 
 PRUNING = automated(prune=True)
 
@@ -62,6 +67,73 @@ def test_an_object_moves_to_a_child_app_that_the_same_commit_adds(case):
     case.app("-one").refresh()
     case.app("-one").reaches(revision=revision)
     assert case.live("ConfigMap", "moving") == before
+
+
+def in_folders(case):
+    """For a set's template."""
+    return {"source": {"repoURL": case.repo.url, "path": "apps/{{name}}"}, "syncPolicy": PRUNING}
+
+
+@pytest.mark.parametrize("change", ["adds a child", "repoints a child", "extends a set"])
+def test_a_prune_waits_for_what_a_parent_wrote_and_the_watch_has_not_brought(own, launch, tmp_path, change):
+    def children(*folders):
+        if change == "extends a set":
+            made = AppSet(own).manifest(listed("one", *folders), app=in_folders(own))
+            return [with_metadata(made, namespace=own.control_namespace)]
+        paths = zip(("-one", "-two"), ("one", *folders), strict=False)
+        return [own.application(name, path=f"apps/{path}", syncPolicy=PRUNING) for name, path in paths]
+
+    with api_proxy(own.cluster) as proxy:
+        user = {"token": own.cluster.plane.access.token}
+        server = launch(own, own.cluster.write_kubeconfig(tmp_path / "kubeconfig", user, server=proxy.url))
+        own.repo.commit({"apps/one/all.yaml": [config("a"), config("moving")], "apps/old/all.yaml": config("b")})
+        root = own.deploy(*children(*["old"] * (change == "repoints a child")), syncPolicy=PRUNING)
+        before = eventually(lambda: own.live("ConfigMap", "moving"), "it is created")
+        own.app("-one").finished()
+        proxy.lagging = "/applicationsets" if change == "extends a set" else "/applications"
+        files = {"apps/one/all.yaml": config("a"), "apps/two/all.yaml": [config("b"), config("moving")]}
+        revision = own.repo.commit(files | {"app/all.yaml": children("two")})
+        push(own, server)
+        root.reaches(health=None, revision=revision)
+        stays(lambda: own.live("ConfigMap", "moving") == before, "it is kept", seconds=2)
+        proxy.lagging = ()
+        own.app("-one").reaches(revision=revision)
+        assert own.live("ConfigMap", "moving") == before and owner(own, "ConfigMap", "moving") == own.app("-two").name
+
+
+def test_a_prune_waits_for_an_app_that_has_not_compared_its_new_source(case):
+    slow = case.git.new_repo(f"{case.name}-slow")
+    slow.commit({"two/all.yaml": config("moving")})
+    case.repo.commit({"two/all.yaml": config("b")})
+    one = case.deploy(config("a"), config("moving"))
+    before, revision = case.live("ConfigMap", "moving"), case.commit(config("a"))
+    two = case.create("-two", path="two")
+    two.reaches("OutOfSync", None, revision)
+    case.git.stalled[f"{case.name}-slow"] = answers = threading.Event()
+    try:
+        sources = [{"repoURL": repo.url, "path": "two"} for repo in (case.repo, slow)]
+        two.patch({"spec": {"source": None, "sources": sources}})
+        one.start_sync(prune=True)
+        one.waits_for(f"until {two.name}")
+    finally:
+        answers.set()
+    one.reaches(revision=revision)
+    assert case.live("ConfigMap", "moving") == before
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_an_object_moves_to_an_app_that_a_set_makes_from_the_same_commit(own, launch, replicas):
+    servers = [launch(own) for _ in range(replicas)]
+    own.repo.commit({"apps/one/all.yaml": [config("a"), config("moving")]})
+    app_set, template = AppSet(own), in_folders(own)
+    template["source"]["path"] = "{{path}}"
+    app_set.apply(app_set.git(directories=[{"path": "apps/*"}]), name="{{path.basename}}", app=template).has("one")
+    app_set.app("one").finished()
+    before = own.live("ConfigMap", "moving")
+    revision = own.repo.commit({"apps/one/all.yaml": config("a"), "apps/two/all.yaml": config("moving")})
+    push(own, servers[0])
+    app_set.app("one").reaches(revision=revision)
+    assert own.live("ConfigMap", "moving") == before and owner(own, "ConfigMap", "moving") == app_set.app("two").name
 
 
 @pytest.mark.parametrize("is_on", [True, False])

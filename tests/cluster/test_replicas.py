@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from support.api import Api
 from support.manifests import automated, config, job, resource, with_metadata
 from support.product import Server
+from support.pushes import push
 from support.waiting import eventually, stays
 from tiphys.host.identity import Process
 
@@ -43,11 +44,6 @@ def one_each(apps, *servers):
 
 def folder_of(app):
     return app.name.rpartition("-")[2]
-
-
-def push(case, server):
-    body = f'{{"repository": {{"clone_url": "{case.repo.url}"}}}}'
-    assert server.request("POST", "/api/webhook", body, {"X-GitHub-Event": "push"})[0] == 200
 
 
 def test_replicas_share_the_apps_and_any_answers_for_all(own, launch):

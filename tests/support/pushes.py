@@ -21,3 +21,8 @@ def send_push(port, event, seconds=60):
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=seconds)) as connection:
         connection.request("POST", "/api/webhook", json.dumps(event), headers)
         return connection.getresponse().status
+
+
+def push(case, server):
+    body = f'{{"repository": {{"clone_url": "{case.repo.url}"}}}}'
+    assert server.request("POST", "/api/webhook", body, {"X-GitHub-Event": "push"})[0] == 200

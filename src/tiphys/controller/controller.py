@@ -62,11 +62,16 @@ class Controller:
         self.replicas = Replicas(client, namespace, self._scheduler.running, self._on_news, self._on_evicted)
         self.replicas.listeners.add(self._on_replicas)
         self._headlines = Headlines(self._wake_if_known, self._scheduler.is_behind)
-        self._neighbours = Neighbours(
-            installation, self._remotes, self.replicas.leaves_to_others, self._wake_if_known, self._relist
-        )
         self.events = Events(client, self.is_busy)
         self.app_sets = AppSets(installation, self.world, self.events, self.replicas)
+        self._neighbours = Neighbours(
+            installation,
+            self.app_sets,
+            self._remotes,
+            self.replicas.leaves_to_others,
+            self._wake_if_known,
+            self._relist,
+        )
         self._notifier = Notifier(installation, self.world, self.events, self.replicas)
         self._around = Surroundings(
             installation, self.replicas, self.events, self._headlines, self._neighbours, self._scheduler.wake

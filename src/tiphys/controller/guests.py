@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 
 from tiphys.kube.applications import Applications
 from tiphys.kube.discovery import APPLICATIONS
-from tiphys.kube.mirror import Mirror
+from tiphys.kube.mirror import Mirror, item_name
 from tiphys.model import globs
 from tiphys.model.application import Application
+from tiphys.model.live import LiveObject
 from tiphys.model.objects import Json
 
 log = logging.getLogger(__name__)
@@ -62,6 +63,10 @@ class Guests:
     async def current(self, namespace: str) -> None:
         if mirror := self._mirror_of(namespace):
             await mirror.current()
+
+    def has_heard_of(self, app: LiveObject) -> bool:
+        mirror = self._mirror_of(app.key.namespace) if self.admits(app.key.namespace) else None
+        return not mirror or mirror.has_reached(item_name(app.key.namespace, app.key.name), app.version)
 
     def put(self, body: Json) -> None:
         if mirror := self._mirror_of(body["metadata"]["namespace"]):

@@ -17,6 +17,7 @@ from tiphys.kube.mirror import Mirror, item_name
 from tiphys.model.application import Application
 from tiphys.model.clusters import CLUSTER_SELECTOR, Cluster, Clusters
 from tiphys.model.errors import InvalidSpec
+from tiphys.model.live import LiveObject
 from tiphys.model.logins import CERTIFICATES_NAME, KNOWN_HOSTS_NAME, SECRET_SELECTOR, Logins, StoredRepository
 from tiphys.model.objects import Json, dig
 from tiphys.model.settings import PARAMETERS_NAME, RBAC_NAME, SECRET_NAME, SETTINGS_NAME, Settings, listed_namespaces
@@ -166,6 +167,12 @@ class Installation:
         if "/" in name:
             return self.guests.app(name) or self.apps.items.get(name)
         return self.apps.items.get(item_name(self._namespace, name))
+
+    def has_heard_of(self, app: LiveObject) -> bool:
+        """Of this version of an Application, or else never will."""
+        if app.key.namespace != self._namespace:
+            return self.guests.has_heard_of(app)
+        return self.apps.has_reached(item_name(self._namespace, app.key.name), app.version)
 
     def all_apps(self) -> list[Application]:
         return [*filter(None, self.apps.items.values()), *self.guests]

@@ -8,14 +8,15 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tiphys.controller.app_sets import AppSets, SetStanding
 from tiphys.controller.installation import Installation
 from tiphys.engine.comparison import Comparison
 from tiphys.engine.dependencies import dependencies_of
 from tiphys.engine.family import Family, declared_in_status
-from tiphys.engine.hearsay import brings_apps_by_status, has_compared, is_well_by_status
-from tiphys.model.application import Application
-from tiphys.model.live import HEALTHY, SYNCED
-from tiphys.model.objects import APPLICATION, ResourceKey
+from tiphys.engine.hearsay import BRINGERS_OF_APPS, brings_apps_by_status, has_compared, is_well_by_status
+from tiphys.model.application import IN_CLUSTER_SERVER, Application
+from tiphys.model.live import HEALTHY, SYNCED, LiveObject
+from tiphys.model.objects import APPLICATION, Json, ResourceKey
 from tiphys.model.source import repository_identity, sources_in
 from tiphys.sources.remote import Remote
 from tiphys.sources.remotes import Remotes
@@ -24,12 +25,15 @@ from tiphys.sources.remotes import Remotes
 _PATIENCE_SECONDS = 120
 _PATIENCE_WITH_A_PARENT = 20  # that is not syncing
 _PATIENCE_WITH_A_STRANGER = 5  # a new app on another repository
+_PATIENCE_WITH_A_SET_ELSEWHERE = 5  # its status does not say which commit it has read
 
 
 class _Seen(NamedTuple):
     began: float  # on the monotonic clock
+    spec: Json
     is_well: bool
     brings_apps: bool  # its next sync adds or changes child apps, which may declare anything
+    unheard: tuple[LiveObject, ...]  # child apps and sets that it has written, and our watches had yet to bring
 
 
 class _Declared(NamedTuple):
@@ -41,6 +45,7 @@ class Neighbours:
     def __init__(
         self,
         installation: Installation,
+        sets: AppSets,
         remotes: Remotes,
         is_elsewhere: Callable[[str], bool],
         wake: Callable[[str], None],
@@ -48,7 +53,7 @@ class Neighbours:
     ) -> None:
         """`is_elsewhere` says whether another replica has the app."""
         self._installation, self._remotes, self._wake, self._relist = installation, remotes, wake, relist
-        self._is_elsewhere = is_elsewhere
+        self._sets, self._is_elsewhere = sets, is_elsewhere
         self._seen: dict[str, _Seen] = {}
         self._declared: dict[str, _Declared] = {}
         self._declarers: defaultdict[str, dict[ResourceKey, tuple[str, ...]]] = defaultdict(dict)  # by server
@@ -76,14 +81,17 @@ class Neighbours:
         if not (current := self._installation.app(app.name)) or current.uid != app.uid or self._is_elsewhere(app.name):
             return  # it has gone meanwhile
         is_automated = not comparison.errors and app.spec.automated is not None
-        brings_apps = is_automated and any(
-            one.key.group_kind == APPLICATION and one.target and one.differs for one in comparison.resources
-        )
-        self._seen[app.name] = _Seen(began, (comparison.sync, comparison.health) == (SYNCED, HEALTHY), brings_apps)
+        children = [one for one in comparison.resources if one.key.group_kind in BRINGERS_OF_APPS and one.target]
+        brings_apps = is_automated and any(one.differs for one in children)
+        server = self._installation.clusters.server_of(app)
+        ours = (one.live for one in children if one.live and server == IN_CLUSTER_SERVER)
+        unheard = tuple(child for child in ours if not self._has_heard_of(child))
+        is_well = (comparison.sync, comparison.health) == (SYNCED, HEALTHY)
+        self._seen[app.name] = _Seen(began, app.section("spec"), is_well, brings_apps, unheard)
         self._strays.pop(app.name, None)
         if comparison.desired:
             keys = frozenset(one.key for one in comparison.desired.resources if not one.directives.skipped)
-            self._declare(app.name, _Declared(self._installation.clusters.server_of(app), keys))
+            self._declare(app.name, _Declared(server, keys))
             if strays := {one.key for one in comparison.resources if one.is_stray}:
                 self._strays[app.name] = strays
         if not brings_apps:
@@ -104,7 +112,7 @@ class Neighbours:
         self._wake_dependents_of(name)
 
     def not_caught_up(self, app: Application, since: float) -> tuple[str, ...]:
-        """The apps whose word is still needed before `app` deletes anything. It is woken once they have given it."""
+        """The apps and sets whose word is needed before `app` deletes anything. The last app to answer wakes it."""
         waited, clusters = time.monotonic() - since, self._installation.clusters
         own, server = self._remotes.used_by(app.name), clusters.server_of(app)
         identities, behind = set(map(_identity, own)), []
@@ -116,6 +124,11 @@ class Neighbours:
             # A parent on our own cluster may bring an app for any other.
             if is_bringing or (not is_current and (clusters.server_of(other) == server or _is_parent(other))):
                 behind.append(other.name)
+        if self._sets.watch.is_listing and waited < _PATIENCE_WITH_A_PARENT:
+            behind.append("each ApplicationSet")
+        for standing in self._sets.standings() if waited < _PATIENCE_SECONDS else ():
+            if self._may_bring_apps(standing, own, identities, since):
+                behind.append(f"ApplicationSet {standing.app_set.name}")
         self._wait(app.name, behind)
         return tuple(sorted(behind))
 
@@ -128,34 +141,57 @@ class Neighbours:
                 return False
             if self._is_elsewhere(name):
                 return self._is_current_elsewhere(other, own) and is_well_by_status(other)
-            return self._is_current(name, self._remotes.used_by(name), own, since) and self._seen[name].is_well
+            return self._is_current(other, self._remotes.used_by(name), own, since) and self._seen[name].is_well
 
         return tuple(name for name in names if not is_ready(name))
 
     def _standing(self, other: Application, own: list[Remote], identities: set[str], since: float) -> tuple[bool, bool]:
         """Whether it has compared what the asker has, and whether it is about to bring apps from that."""
         urls = (str(source.get("repoURL")) for source in sources_in(other.section("spec")))
-        seen, is_elsewhere = self._seen.get(other.name), self._is_elsewhere(other.name)
+        seen, is_elsewhere = self._seen_as_it_is(other), self._is_elsewhere(other.name)
         if not seen and identities.isdisjoint(map(repository_identity, urls)):
             is_known = is_elsewhere and has_compared(other, lambda *_: None)
             return is_known or time.monotonic() > since + _PATIENCE_WITH_A_STRANGER, False
         if is_elsewhere:
             return self._is_current_elsewhere(other, own), brings_apps_by_status(other)
         shared = [one for one in self._remotes.used_by(other.name) if one in own or _identity(one) in identities]
-        return self._is_current(other.name, shared, own, since), bool(seen and shared and seen.brings_apps)
+        brings_apps = seen and shared and (seen.brings_apps or not all(map(self._has_heard_of, seen.unheard)))
+        return self._is_current(other, shared, own, since), bool(brings_apps)
 
-    def _is_current(self, name: str, remotes: list[Remote], own: list[Remote], since: float) -> bool:
-        """If not, it is hurried. A remote that the asker does not use may be its repository by another address."""
+    def _may_bring_apps(self, standing: SetStanding, own: list[Remote], identities: set[str], since: float) -> bool:
+        waited, is_reader = time.monotonic() - since, not identities.isdisjoint(standing.app_set.repositories)
+        if standing.ran_at is None:
+            is_new = standing.asked_at > since - _PATIENCE_WITH_A_SET_ELSEWHERE
+            return (is_reader or is_new) and waited < _PATIENCE_WITH_A_SET_ELSEWHERE
+        if standing.ran_at < standing.asked_at:
+            return is_reader or waited < _PATIENCE_WITH_A_PARENT
+        shared = [one for one in self._remotes.used_by(standing.user) if _identity(one) in identities]
+        return not self._are_listed(shared, own, since) or any(one.changed_at > standing.ran_at for one in shared)
+
+    def _has_heard_of(self, child: LiveObject) -> bool:
+        return (self._installation if child.key.group_kind == APPLICATION else self._sets.watch).has_heard_of(child)
+
+    def _seen_as_it_is(self, app: Application) -> _Seen | None:
+        seen = self._seen.get(app.name)
+        return seen if seen and seen.spec == app.section("spec") else None
+
+    def _is_current(self, other: Application, remotes: list[Remote], own: list[Remote], since: float) -> bool:
+        """If not, it is hurried."""
+        are_listed = self._are_listed(remotes, own, since)
+        if not (seen := self._seen_as_it_is(other)):
+            return False
+        if is_outdated := any(remote.changed_at > seen.began for remote in remotes):
+            self._wake(other.name)
+        return are_listed and not is_outdated
+
+    def _are_listed(self, remotes: list[Remote], own: list[Remote], since: float) -> bool:
+        """If not, they soon are. A remote that the asker does not use may be its repository by another address."""
         unlisted = [
             one for one in remotes if one not in own and one.is_followed and not one.failures and one.listed_at < since
         ]
         for remote in unlisted:
             self._relist(remote, since)
-        if not (seen := self._seen.get(name)):
-            return False
-        if is_outdated := any(remote.changed_at > seen.began for remote in remotes):
-            self._wake(name)
-        return not unlisted and not is_outdated
+        return not unlisted
 
     def _is_current_elsewhere(self, other: Application, own: list[Remote]) -> bool:
         """Its replica hears of each commit that we see."""
@@ -213,4 +249,4 @@ def _identity(remote: Remote) -> str:
 
 
 def _is_parent(app: Application) -> bool:
-    return any(kind.group_kind == APPLICATION for kind in app.recorded_kinds)
+    return any(kind.group_kind in BRINGERS_OF_APPS for kind in app.recorded_kinds)

@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 from tiphys.model.application import REFRESH, Application
 from tiphys.model.live import HEALTHY, OUT_OF_SYNC, SYNCED, UNKNOWN
-from tiphys.model.objects import APPLICATION, ResourceKey, dig
+from tiphys.model.objects import APPLICATION, APPLICATION_SET, ResourceKey, dig
 from tiphys.model.source import revisions_in, sources_in
+
+BRINGERS_OF_APPS = (APPLICATION, APPLICATION_SET)
 
 
 def is_up_to_date(app: Application) -> bool:
@@ -37,4 +39,4 @@ def brings_apps_by_status(app: Application) -> bool:
     automated = dig(app.body, "spec", "syncPolicy", "automated")
     due = (row for row in app.resources if row.get("status") == OUT_OF_SYNC and not row.get("requiresPruning"))
     is_automated = isinstance(automated, dict) and automated.get("enabled") is not False
-    return is_automated and any(ResourceKey.from_row(row).group_kind == APPLICATION for row in due)
+    return is_automated and any(ResourceKey.from_row(row).group_kind in BRINGERS_OF_APPS for row in due)

@@ -122,13 +122,17 @@ class Mirror(Generic[T]):
         if self._open_watch and not self._open_watch.expired():
             self._open_watch.reschedule(0)
 
+    def has_reached(self, name: str, version: str) -> bool:
+        """Whether it has had that version of the object, or a later one."""
+        return _number(version) <= max(_number(self._position), self._ahead.get(name, 0))
+
     def put(self, body: Json) -> None:
         """Take in the reply to a write or a read."""
-        name, version = name_of(body), _number(body["metadata"]["resourceVersion"])
+        name, version = name_of(body), body["metadata"]["resourceVersion"]
         if self._deleted.get(name) == body["metadata"].get("uid", ""):
             return
-        if version > max(_number(self._position), self._ahead.get(name, 0)):
-            self._ahead[name] = version
+        if not self.has_reached(name, version):
+            self._ahead[name] = _number(version)
         elif self.items.get(name, True) is not None:
             return
         self._set(name, self._convert(body))

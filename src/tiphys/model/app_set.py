@@ -11,6 +11,7 @@ from tiphys.model.errors import InvalidSpec
 from tiphys.model.fields import Fields
 from tiphys.model.ignore_rule import IgnoreRule
 from tiphys.model.objects import APPLICATION, Json, annotations_of, dig, maps_at
+from tiphys.model.source import repository_identity
 
 KIND = "ApplicationSet"
 SET_REFRESH = "argocd.argoproj.io/application-set-refresh"
@@ -120,6 +121,15 @@ class AppSet:
     def project(self) -> str:
         """As the template has it, so it may itself be a template."""
         return str(dig(self.body, "spec", "template", "spec", "project") or "default")
+
+    @cached_property
+    def repositories(self) -> frozenset[str]:
+        """The identities of those that its generators name."""
+        try:
+            urls = [generator.settings.get("repoURL") for generator in self.spec.all_generators()]
+        except InvalidSpec:
+            urls = []
+        return frozenset(repository_identity(url) for url in urls if url)
 
     @property
     def preserves_resources(self) -> bool:

@@ -100,5 +100,6 @@ class ResourceKey(NamedTuple):
 
 
 APPLICATION = GroupKind("argoproj.io", "Application")
+APPLICATION_SET = GroupKind("argoproj.io", "ApplicationSet")
 CRD = GroupKind("apiextensions.k8s.io", "CustomResourceDefinition")
 NAMESPACE = GroupKind("", "Namespace")

@@ -42,6 +42,7 @@ class SetReconciler:
     listed_after: float = 0  # refs must have been listed since, on the monotonic clock
     is_stale: bool = True  # it must generate again
     must_compare: bool = True
+    ran_at: float = -math.inf
     _result: Generated | GenerationFailed | None = None
     _retry_at: float = math.inf
     _relist_at: float = math.inf

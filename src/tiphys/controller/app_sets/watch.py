@@ -12,6 +12,7 @@ from tiphys.kube.discovery import APPLICATION_SETS, Discovery
 from tiphys.kube.errors import NotFound
 from tiphys.kube.mirror import Mirror, item_name
 from tiphys.model.app_set import AppSet
+from tiphys.model.live import LiveObject
 from tiphys.model.objects import Json
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,16 @@ class SetWatch:
 
     def all(self) -> list[AppSet]:
         return list(filter(None, self._mirror.items.values()))
+
+    @property
+    def is_listing(self) -> bool:
+        return not (self._mirror.is_current or self._mirror.error or self._is_shut_out.is_set())
+
+    def has_heard_of(self, app_set: LiveObject) -> bool:
+        """Of this version, or else never will."""
+        if app_set.key.namespace != self._namespace or self._is_shut_out.is_set():
+            return True
+        return self._mirror.has_reached(item_name(self._namespace, app_set.key.name), app_set.version)
 
     def note(self, body: Json) -> None:
         self._mirror.put(body)
