@@ -1,12 +1,15 @@
 """A plain edit of a workload is undone by a patch of its own, which must leave things as an apply would."""
 
+import copy
 import json
+import threading
 
 import pytest
 
+from support.admission import Webhook, register, try_config
 from support.manifests import automated, config, deployment, env
 from support.proxy import api_proxy
-from support.waiting import eventually
+from support.waiting import eventually, stays
 from tiphys.engine.compare import compare_locally
 from tiphys.engine.ignore import Ignored
 from tiphys.engine.restoring import restoring_patch
@@ -63,6 +66,42 @@ def test_the_patch_outlives_a_new_status_and_no_other_change(case, meanwhile, is
     except ApiError as error:
         assert error.status == 422
     assert case.live("Deployment", "api", "spec.replicas") == (2 if is_accepted else 3)
+
+
+def test_a_list_that_repeats_a_key_is_not_patched(case):
+    desired = deployment("api", container={"env": [{"name": "A", "value": value} for value in ("first", "last")]})
+    case.cluster.call("POST", case.path("Deployment"), desired)
+    edit = [{"op": "replace", "path": "/spec/template/spec/containers/0/env/1/value", "value": "hotfix"}]
+    case.cluster.call("PATCH", case.path("Deployment", "api"), edit, media=JSON_PATCH, fieldManager="kubectl-edit")
+    seen = case.cluster.get(case.path("Deployment", "api"))
+    changes = compare_locally(desired, seen, Ignored()).declared
+    assert changes and restoring_patch(desired, seen, changes) is None
+
+
+def test_a_pause_that_comes_while_the_logbook_is_written_stops_a_heal(own, launch, tls):
+    server = launch(own)
+    app = own.deploy(config("a"), syncPolicy=automated(selfHeal=True))
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def hold_the_logbook(body):
+        if "probe" not in body["metadata"]["name"]:
+            has_begun.set()
+            may_end.wait(9)
+        return body["metadata"]["name"] == "probe" and "in force"
+
+    control = copy.copy(own)
+    control.namespace = own.control_namespace
+    with Webhook(hold_the_logbook, tls) as webhook:
+        registration = register(control, webhook.client)
+        eventually(lambda: try_config(control) is None, "the webhook is in force")
+        own.edit("ConfigMap", "a", {"data": {"key": "hotfix"}})
+        assert has_begun.wait(45)
+        own.tiphys("app", "pause", app.name, "--for", "1h")
+        stays(lambda: own.live("ConfigMap", "a", "data.key") == "hotfix", "the heal waits", seconds=0.5)
+        may_end.set()
+        app.reaches("OutOfSync")
+        own.cluster.call("DELETE", registration)
+    assert own.live("ConfigMap", "a", "data.key") == "hotfix" and "Self-heal undid" not in server.log
 
 
 def test_a_pause_that_the_watch_has_not_brought_yet_stops_a_heal_and_no_revert_is_on_record(own, launch, tmp_path):

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from tiphys.controller.comparer import Comparer
 from tiphys.controller.events import Events
 from tiphys.controller.investigator import Investigator
+from tiphys.controller.record import Overtaken, Record
 from tiphys.controller.world import Subject, World
 from tiphys.engine import entries
 from tiphys.engine.actions import Action, Apply
@@ -44,9 +45,9 @@ class Chronicle:
         operation: Operation,
         started_at: str,
         actions: Sequence[Action],
-        confirm: Callable[[], Awaitable[None]] | None = None,
+        unsaved: Record | None = None,
     ) -> None:
-        """`confirm` runs beside the write. If it raises, nothing will be overwritten, and the entries are withdrawn."""
+        """An `unsaved` decision is confirmed beside the write. If it no longer holds, the entries are withdrawn."""
         app, now = comparison.app, time.time()
         written = {action.task.key for action in actions if isinstance(action, Apply)}
         states = [state for state in comparison.resources if state.key in written]
@@ -65,7 +66,7 @@ class Chronicle:
         ]
         known = {entry.get("id") for entry in self._logbook.entries}
         new = [entry for entry in added if entry["id"] not in known]
-        await (self._append_if(confirm, app, new) if confirm else self._append(app, new))
+        await (self._append_if(unsaved, app, new) if unsaved else self._append(app, new))
         for entry, (state, changes) in zip(added, undone, strict=True):
             if heals and entry["id"] not in known:
                 self._events.emit(app, "DriftReverted", describe_revert(state.key, changes), warning=True)
@@ -90,8 +91,12 @@ class Chronicle:
     async def record_failure(self, app: Application, state: Json) -> None:
         await self._append(app, [entries.failure_entry(state, time.time())])
 
-    async def _append_if(self, confirm: Callable[[], Awaitable[None]], app: Application, added: list[Json]) -> None:
-        failure, doubt = await asyncio.gather(self._append(app, added), confirm(), return_exceptions=True)
+    async def _append_if(self, record: Record, app: Application, added: list[Json]) -> None:
+        failure, doubt = await asyncio.gather(self._append(app, added), record.confirm(), return_exceptions=True)
+        try:
+            record.check(starts=True)  # the write may have taken longer than the read
+        except Overtaken as overtaken:
+            doubt = overtaken
         if doubt and not failure:
             await self._append(app, [], [entry["id"] for entry in added])
         if error := doubt or failure:

@@ -108,8 +108,7 @@ class OperationRunner:
         taken = await self.steps_for(self.state).take(self.executor.tasks, run, latest, latest, app, progress, _nothing)
         if [type(action) for action in taken.actions] != [Apply] or taken.progress.phase != RUNNING:
             return
-        await self.chronicle.record_overwrites(latest, operation, started_at, taken.actions, self.record.confirm)
-        self.record.check()
+        await self.chronicle.record_overwrites(latest, operation, started_at, taken.actions, self.record)
         self.state = states.with_progress(self.state, taken.progress)
         await if_slow(self._act(taken, latest), _QUICK_SECONDS, self._announce)
 

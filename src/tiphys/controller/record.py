@@ -29,10 +29,10 @@ class Record:
         """As the watch has it."""
         return self._installation.app(self.app.name) or self.app
 
-    def check(self) -> None:
+    def check(self, *, starts: bool = False) -> None:
         """Raise Overtaken as soon as the watch shows it, without waiting for the next write."""
         newest = self._installation.app(self.app.name)
-        if not newest or (newest.version != self.app.version and not self._still_applies_to(newest, starts=False)):
+        if not newest or (newest.version != self.app.version and not self._still_applies_to(newest, starts=starts)):
             raise Overtaken
 
     async def confirm(self) -> None:

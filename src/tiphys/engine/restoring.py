@@ -11,7 +11,7 @@ from tiphys.engine.last_applied import last_applied
 from tiphys.engine.normal_form import declarable
 from tiphys.engine.respelling import is_respelling
 from tiphys.model.objects import Json
-from tiphys.model.paths import pointer_in
+from tiphys.model.paths import is_ambiguous, pointer_in
 
 
 def is_plain_edit(change: Change) -> bool:
@@ -27,6 +27,8 @@ def restoring_patch(desired: Json, live: Json, changes: Sequence[Change]) -> lis
     if not changes or not is_in_spec or "generation" not in metadata or "status" not in live:
         return None
     pointers = [pointer_in(live, change.path) for change in changes]
+    if any(is_ambiguous(live, change.path) for change in changes):
+        return None
     if None in pointers or last_applied(live) not in (None, declarable(desired)):
         return None
     # The labels and annotations say whose it is. A test for null passes where the field is absent.

@@ -76,6 +76,14 @@ def pointer_in(body: Any, path: Path) -> str | None:
     )
 
 
+def is_ambiguous(body: Any, path: Path) -> bool:
+    """Whether a list on the way has the same key twice, as `env` may."""
+    lists = ((step, value_at(body, path[:at])) for at, step in enumerate(path) if isinstance(step, Item) and step.keys)
+    return any(
+        isinstance(items, list) and sum(step.index_in([item]) == 0 for item in items) > 1 for step, items in lists
+    )
+
+
 def path_to_json(path: Path) -> list[Any]:
     return [{"label": step.label, "keys": dict(step.keys)} if isinstance(step, Item) else step for step in path]
 
