@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from support.app_sets import AppSet, listed
-from support.manifests import CASCADE, automated, claim, config, namespace, with_metadata
+from support.manifests import CASCADE, automated, claim, config, job, namespace, with_metadata
 from support.proxy import api_proxy
 from support.pushes import push
 from support.waiting import eventually, stays
@@ -69,6 +69,11 @@ def test_an_object_moves_to_a_child_app_that_the_same_commit_adds(case):
     assert case.live("ConfigMap", "moving") == before
 
 
+def behind(proxy, case, home):
+    user = {"token": case.cluster.plane.access.token}
+    return case.cluster.write_kubeconfig(home / "kubeconfig", user, server=proxy.url)
+
+
 def in_folders(case):
     """For a set's template."""
     return {"source": {"repoURL": case.repo.url, "path": "apps/{{name}}"}, "syncPolicy": PRUNING}
@@ -84,8 +89,7 @@ def test_a_prune_waits_for_what_a_parent_wrote_and_the_watch_has_not_brought(own
         return [own.application(name, path=f"apps/{path}", syncPolicy=PRUNING) for name, path in paths]
 
     with api_proxy(own.cluster) as proxy:
-        user = {"token": own.cluster.plane.access.token}
-        server = launch(own, own.cluster.write_kubeconfig(tmp_path / "kubeconfig", user, server=proxy.url))
+        server = launch(own, behind(proxy, own, tmp_path))
         own.repo.commit({"apps/one/all.yaml": [config("a"), config("moving")], "apps/old/all.yaml": config("b")})
         root = own.deploy(*children(*["old"] * (change == "repoints a child")), syncPolicy=PRUNING)
         before = eventually(lambda: own.live("ConfigMap", "moving"), "it is created")
@@ -99,6 +103,44 @@ def test_a_prune_waits_for_what_a_parent_wrote_and_the_watch_has_not_brought(own
         proxy.lagging = ()
         own.app("-one").reaches(revision=revision)
         assert own.live("ConfigMap", "moving") == before and owner(own, "ConfigMap", "moving") == own.app("-two").name
+
+
+def test_a_parent_waits_for_the_child_that_it_moves_an_object_to(own, launch, tmp_path):
+    with api_proxy(own.cluster) as proxy:
+        server = launch(own, behind(proxy, own, tmp_path))
+        root = own.deploy(config("a"), config("moving"), syncPolicy=PRUNING)
+        before, proxy.lagging = own.live("ConfigMap", "moving"), "/applications"
+        child = own.application("-two", path="two", syncPolicy=PRUNING)
+        revision = own.repo.commit({"app/all.yaml": [config("a"), child], "two/all.yaml": config("moving")})
+        push(own, server)
+        root.waits_for(f"until {own.name}-two")
+        proxy.lagging = ()
+        root.reaches(revision=revision)
+        assert own.live("ConfigMap", "moving") == before
+
+
+def test_a_child_on_another_repository_gets_its_time_however_late_it_comes(case):
+    elsewhere = case.git.new_repo(f"{case.name}-elsewhere")
+    elsewhere.commit({"two/all.yaml": config("moving")})
+    case.repo.commit({"one/all.yaml": [config("a"), config("moving")]})
+    one = case.application("-one", path="one", syncPolicy=PRUNING)
+    root = case.deploy(one, syncPolicy=PRUNING)
+    before = eventually(lambda: case.live("ConfigMap", "moving"), "it is created")
+    two = case.application("-two", path="two", source={"repoURL": elsewhere.url})
+    hook = job("migrate-", tag="hang", hook="PreSync")
+    revision = case.repo.commit({"one/all.yaml": config("a"), "app/all.yaml": [one, two, hook]})
+    root.refresh()
+    case.app("-one").waits_for("waiting to prune")
+    stays(lambda: case.live("ConfigMap", "moving") == before, "it is kept", seconds=5.5)
+    case.git.stalled[f"{case.name}-elsewhere"] = answers = threading.Event()
+    try:
+        case.release("migrate", "Succeeded")
+        eventually(case.app("-two").exists, "the child is made")
+        stays(lambda: case.live("ConfigMap", "moving") == before, "it is kept", seconds=1.3)
+    finally:
+        answers.set()
+    case.app("-one").reaches(revision=revision)
+    assert case.live("ConfigMap", "moving") == before
 
 
 def test_a_prune_waits_for_an_app_that_has_not_compared_its_new_source(case):

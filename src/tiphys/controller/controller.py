@@ -244,6 +244,8 @@ class Controller:
             self._scheduler.wake(old.name)
             old = None
         if new:
+            if not old or old.section("spec") != new.section("spec"):
+                self._neighbours.note_new_spec(new.name)
             self._neighbours.note_app(new)
             if not old or _asks_for_git(old, new):
                 self._asked_at[new.name] = time.monotonic()

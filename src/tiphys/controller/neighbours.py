@@ -3,14 +3,15 @@
 For an app that this replica has not compared, its status speaks.
 """
 
+import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tiphys.controller.app_sets import AppSets, SetStanding
 from tiphys.controller.installation import Installation
-from tiphys.engine.comparison import Comparison
+from tiphys.engine.comparison import Comparison, ResourceState
 from tiphys.engine.dependencies import dependencies_of
 from tiphys.engine.family import Family, declared_in_status
 from tiphys.engine.hearsay import BRINGERS_OF_APPS, brings_apps_by_status, has_compared, is_well_by_status
@@ -55,6 +56,7 @@ class Neighbours:
         self._installation, self._remotes, self._wake, self._relist = installation, remotes, wake, relist
         self._sets, self._is_elsewhere = sets, is_elsewhere
         self._seen: dict[str, _Seen] = {}
+        self._changed_at: dict[str, float] = {}  # each app's spec
         self._declared: dict[str, _Declared] = {}
         self._declarers: defaultdict[str, dict[ResourceKey, tuple[str, ...]]] = defaultdict(dict)  # by server
         self._strays: dict[str, set[ResourceKey]] = {}
@@ -76,22 +78,27 @@ class Neighbours:
             if self._is_elsewhere(app.name):
                 self._answer(app.name)
 
+    def note_new_spec(self, name: str) -> None:
+        self._changed_at[name] = time.monotonic()
+
+    def note_no_sync(self, name: str) -> None:
+        """Whatever its last comparison found, nothing will come of it, as during a pause."""
+        if (seen := self._seen.get(name)) and seen.brings_apps:
+            self._seen[name] = seen._replace(brings_apps=False)
+            self._answer(name)
+
     def publish(self, comparison: Comparison, began: float) -> None:
         app = comparison.app
         if not (current := self._installation.app(app.name)) or current.uid != app.uid or self._is_elsewhere(app.name):
             return  # it has gone meanwhile
         is_automated = not comparison.errors and app.spec.automated is not None
-        children = [one for one in comparison.resources if one.key.group_kind in BRINGERS_OF_APPS and one.target]
-        brings_apps = is_automated and any(one.differs for one in children)
-        server = self._installation.clusters.server_of(app)
-        ours = (one.live for one in children if one.live and server == IN_CLUSTER_SERVER)
-        unheard = tuple(child for child in ours if not self._has_heard_of(child))
+        brings_apps = is_automated and any(one.differs for one in _children_in(comparison))
         is_well = (comparison.sync, comparison.health) == (SYNCED, HEALTHY)
-        self._seen[app.name] = _Seen(began, app.section("spec"), is_well, brings_apps, unheard)
+        self._seen[app.name] = _Seen(began, app.section("spec"), is_well, brings_apps, self._unheard_in(comparison))
         self._strays.pop(app.name, None)
         if comparison.desired:
             keys = frozenset(one.key for one in comparison.desired.resources if not one.directives.skipped)
-            self._declare(app.name, _Declared(server, keys))
+            self._declare(app.name, _Declared(self._installation.clusters.server_of(app), keys))
             if strays := {one.key for one in comparison.resources if one.is_stray}:
                 self._strays[app.name] = strays
         if not brings_apps:
@@ -106,12 +113,19 @@ class Neighbours:
 
     def forget(self, name: str) -> None:
         self._declare(name, _Declared())
-        for known in (self._seen, self._strays, self._waiting_for, self._dependencies, self._declared):
+        for known in (
+            self._seen,
+            self._strays,
+            self._waiting_for,
+            self._dependencies,
+            self._declared,
+            self._changed_at,
+        ):
             known.pop(name, None)
         self._answer(name)
         self._wake_dependents_of(name)
 
-    def not_caught_up(self, app: Application, since: float) -> tuple[str, ...]:
+    def not_caught_up(self, app: Application, since: float, own_view: Comparison | None = None) -> tuple[str, ...]:
         """The apps and sets whose word is needed before `app` deletes anything. The last app to answer wakes it."""
         waited, clusters = time.monotonic() - since, self._installation.clusters
         own, server = self._remotes.used_by(app.name), clusters.server_of(app)
@@ -120,10 +134,13 @@ class Neighbours:
             if other.name == app.name or other.deleting_since or other.is_skipped:
                 continue
             is_current, brings_apps = self._standing(other, own, identities, since)
-            is_bringing = brings_apps and (other.is_syncing or waited < _PATIENCE_WITH_A_PARENT)
+            has_time = self._waited_for(other, since) < _PATIENCE_WITH_A_PARENT
+            is_bringing = brings_apps and (other.is_syncing or has_time)
             # A parent on our own cluster may bring an app for any other.
             if is_bringing or (not is_current and (clusters.server_of(other) == server or _is_parent(other))):
                 behind.append(other.name)
+        if own_view and waited < _PATIENCE_SECONDS:
+            behind += (child.key.name for child in self._unheard_in(own_view))
         if self._sets.watch.is_listing and waited < _PATIENCE_WITH_A_PARENT:
             behind.append("each ApplicationSet")
         for standing in self._sets.standings() if waited < _PATIENCE_SECONDS else ():
@@ -149,17 +166,25 @@ class Neighbours:
         """Whether it has compared what the asker has, and whether it is about to bring apps from that."""
         urls = (str(source.get("repoURL")) for source in sources_in(other.section("spec")))
         seen, is_elsewhere = self._seen_as_it_is(other), self._is_elsewhere(other.name)
+        # The commit may have given it a new spec, whatever repository it reads.
+        is_changed = self._changed_at.get(other.name, -math.inf) > since - _PATIENCE_WITH_A_PARENT
         if not seen and identities.isdisjoint(map(repository_identity, urls)):
             is_known = is_elsewhere and has_compared(other, lambda *_: None)
-            return is_known or time.monotonic() > since + _PATIENCE_WITH_A_STRANGER, False
+            is_overdue = self._waited_for(other, since) > _PATIENCE_WITH_A_STRANGER
+            return is_known or is_overdue, is_known and is_changed and brings_apps_by_status(other)
         if is_elsewhere:
             return self._is_current_elsewhere(other, own), brings_apps_by_status(other)
         shared = [one for one in self._remotes.used_by(other.name) if one in own or _identity(one) in identities]
-        brings_apps = seen and shared and (seen.brings_apps or not all(map(self._has_heard_of, seen.unheard)))
-        return self._is_current(other, shared, own, since), bool(brings_apps)
+        brings_apps = seen and (seen.brings_apps or not all(map(self._has_heard_of, seen.unheard)))
+        return self._is_current(other, shared, own, since), bool(brings_apps and (shared or is_changed))
+
+    def _waited_for(self, other: Application, since: float) -> float:
+        """An app that has only just come, or changed, gets its full time."""
+        return time.monotonic() - max(since, self._changed_at.get(other.name, since))
 
     def _may_bring_apps(self, standing: SetStanding, own: list[Remote], identities: set[str], since: float) -> bool:
-        waited, is_reader = time.monotonic() - since, not identities.isdisjoint(standing.app_set.repositories)
+        waited = time.monotonic() - max(since, standing.asked_at)
+        is_reader = not identities.isdisjoint(standing.app_set.repositories)
         if standing.ran_at is None:
             is_new = standing.asked_at > since - _PATIENCE_WITH_A_SET_ELSEWHERE
             return (is_reader or is_new) and waited < _PATIENCE_WITH_A_SET_ELSEWHERE
@@ -167,6 +192,11 @@ class Neighbours:
             return is_reader or waited < _PATIENCE_WITH_A_PARENT
         shared = [one for one in self._remotes.used_by(standing.user) if _identity(one) in identities]
         return not self._are_listed(shared, own, since) or any(one.changed_at > standing.ran_at for one in shared)
+
+    def _unheard_in(self, comparison: Comparison) -> tuple[LiveObject, ...]:
+        if self._installation.clusters.server_of(comparison.app) != IN_CLUSTER_SERVER:
+            return ()
+        return tuple(one.live for one in _children_in(comparison) if one.live and not self._has_heard_of(one.live))
 
     def _has_heard_of(self, child: LiveObject) -> bool:
         return (self._installation if child.key.group_kind == APPLICATION else self._sets.watch).has_heard_of(child)
@@ -246,6 +276,10 @@ class Neighbours:
 
 def _identity(remote: Remote) -> str:
     return repository_identity(remote.address.url)
+
+
+def _children_in(comparison: Comparison) -> Iterator[ResourceState]:
+    return (one for one in comparison.resources if one.key.group_kind in BRINGERS_OF_APPS and one.target)
 
 
 def _is_parent(app: Application) -> bool:

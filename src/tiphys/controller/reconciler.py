@@ -126,6 +126,8 @@ class Reconciler:
             with self.echoes.held(News.APP, News.OBJECTS):
                 times.append(await self._sync(record, comparison, decision))
         else:
+            if not (decision.awaited or decision.wake_at):
+                self._around.neighbours.note_no_sync(self._name)
             with self.echoes.held(News.APP):
                 before = record.app
                 await self.reporter.save(record, comparison, decision.conditions)

@@ -74,5 +74,5 @@ class SafeSteps:
         ):
             plan = without_undoing_a_revert(plan, run.operation, latest, family)
         if switches.hand_over and not plan.dry_run:
-            plan = replace(plan, awaited=self._neighbours.not_caught_up(app, self._began))
+            plan = replace(plan, awaited=self._neighbours.not_caught_up(app, self._began, comparison))
         return plan

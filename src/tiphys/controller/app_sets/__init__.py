@@ -15,6 +15,7 @@ from tiphys.controller.replicas import Replicas
 from tiphys.controller.scheduler import Scheduler
 from tiphys.controller.world import World
 from tiphys.engine.app_sets.updates import matters_to_sets
+from tiphys.kube.errors import Unreachable
 from tiphys.model.app_set import SET_REFRESH, AppSet, set_of
 from tiphys.model.application import Application
 
@@ -76,8 +77,11 @@ class AppSets:
         except Outdated:
             writer.must_repeat = True
             return time.time() + _REPEAT_SECONDS
+        except Unreachable:
+            writer.met_outage = True
+            raise
         finally:
-            if not writer.must_repeat:  # also after an error, since a broken set holds up no prune
+            if not (writer.must_repeat or writer.met_outage):  # a broken set, though, holds up no prune
                 reconciler.ran_at = began
 
     def _reconciler(self, user: str) -> SetReconciler:

@@ -36,6 +36,7 @@ class Writer:
         self.app_set = app_set
         self.problems: list[Problem] = []
         self.must_repeat = False  # an app was not as we knew it
+        self.met_outage = False  # a write failed for a reason that may pass by itself
         self._watch, self._installation, self._events, self._is_ours = watch, installation, events, is_ours
         self._api = replace(installation.api, client=installation.api.client.fenced(self._check))
         self._path = APPLICATION_SETS.path(app_set.namespace, app_set.name)
@@ -124,6 +125,7 @@ class Writer:
                 if current := await self._api.find(name_of(item)):
                     self._installation.note(current)
             except ApiError as error:
+                self.met_outage |= error.status == 429 or error.status >= 500
                 return Problem(reason, f"cannot {verb} the application {name_of(item)}: {error}")
             return None
 
