@@ -1,5 +1,6 @@
 """A plain edit of a workload is undone by a patch of its own, which must leave things as an apply would."""
 
+import contextlib
 import copy
 import json
 import threading
@@ -78,12 +79,12 @@ def test_a_list_that_repeats_a_key_is_not_patched(case):
     assert changes and restoring_patch(desired, seen, changes) is None
 
 
-def test_a_pause_that_comes_while_the_logbook_is_written_stops_a_heal(own, launch, tls):
-    server = launch(own)
-    app = own.deploy(config("a"), syncPolicy=automated(selfHeal=True))
+@contextlib.contextmanager
+def held_logbook(own, tls):
+    """Gives an event that is set once a write has begun, and one that lets it end."""
     has_begun, may_end = threading.Event(), threading.Event()
 
-    def hold_the_logbook(body):
+    def hold(body):
         if "probe" not in body["metadata"]["name"]:
             has_begun.set()
             may_end.wait(9)
@@ -91,16 +92,49 @@ def test_a_pause_that_comes_while_the_logbook_is_written_stops_a_heal(own, launc
 
     control = copy.copy(own)
     control.namespace = own.control_namespace
-    with Webhook(hold_the_logbook, tls) as webhook:
+    with Webhook(hold, tls) as webhook:
         registration = register(control, webhook.client)
         eventually(lambda: try_config(control) is None, "the webhook is in force")
+        yield has_begun, may_end
+        own.cluster.call("DELETE", registration)
+
+
+@pytest.mark.parametrize(("replicas", "phase_before_the_write"), [(1, "Succeeded"), (3, "Running")])
+def test_a_commit_is_saved_first_only_if_it_has_news_for_the_edited_object(
+    own, launch, tls, replicas, phase_before_the_write
+):
+    launch(own)
+    app = own.deploy(deployment("api", 1))
+    own.edit("Deployment", "api", {"spec": {"replicas": 2}})
+    revision = own.repo.commit({"app/all.yaml": [deployment("api", replicas)], "README": "about another app"})
+    app.refresh()
+    app.reaches("OutOfSync", revision=revision)
+    with held_logbook(own, tls) as (has_begun, may_end):
+        app.patch({"spec": {"syncPolicy": automated(selfHeal=True)}})
+        assert has_begun.wait(45)
+        assert app.read("status.operationState.phase") == phase_before_the_write
+        may_end.set()
+        app.reaches()
+    assert app.finished()["phase"] == "Succeeded" and own.live("Deployment", "api", "spec.replicas") == replicas
+    assert app.read("status.history")[-1]["revision"] == revision
+    entries = json.loads(own.tiphys("app", "logbook", app.name, "-o", "json").stdout)
+    assert [entry["type"] for entry in entries].count("drift") == 1
+
+
+@pytest.mark.parametrize("after_another_commit", [False, True])
+def test_a_pause_that_comes_while_the_logbook_is_written_stops_a_heal(own, launch, tls, after_another_commit):
+    server = launch(own)
+    app = own.deploy(config("a"), syncPolicy=automated(selfHeal=True))
+    if after_another_commit:
+        own.repo.commit({"README": "about another app"})
+        app.refresh()
+    with held_logbook(own, tls) as (has_begun, may_end):
         own.edit("ConfigMap", "a", {"data": {"key": "hotfix"}})
         assert has_begun.wait(45)
         own.tiphys("app", "pause", app.name, "--for", "1h")
         stays(lambda: own.live("ConfigMap", "a", "data.key") == "hotfix", "the heal waits", seconds=0.5)
         may_end.set()
         app.reaches("OutOfSync")
-        own.cluster.call("DELETE", registration)
     assert own.live("ConfigMap", "a", "data.key") == "hotfix" and "Self-heal undid" not in server.log
 
 

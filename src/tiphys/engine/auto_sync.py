@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tiphys.engine.calendar import WINDOW_WARNING, Calendar
 from tiphys.engine.comparison import Comparison, ResourceState
-from tiphys.engine.edits import edits_in, is_about
+from tiphys.engine.edits import edits_in, is_about, is_declared_as_before
 from tiphys.engine.holds import would_be_emptied
 from tiphys.engine.restoring import is_plain_edit
 from tiphys.engine.targets import Condition
@@ -173,10 +173,13 @@ def _refusal(message: str) -> Decision:
 def is_one_plain_heal(operation: Operation, comparison: Comparison) -> bool:
     """One apply that undoes an edit. The logbook has it first, and a crash leaves nothing to resume."""
     differing = [state for state in comparison.resources if state.differs]
-    is_heal = operation.automated and operation.resources  # the sync of a commit names none
-    if not is_heal or len(differing) != 1 or not comparison.desired or comparison.namespace_differs:
+    if not operation.automated or len(differing) != 1 or not comparison.desired or comparison.namespace_differs:
         return False
     (state,) = differing
+    policy = comparison.app.spec.automated
+    # The sync of a commit names no resources.
+    if not (operation.resources or (policy and policy.self_heal and is_declared_as_before(state))):
+        return False
     options = comparison.app.spec.options.overridden_by(state.directives.options)
     is_edit = bool(state.verdict.changes) and edits_in(state, comparison) == state.verdict.changes
     has_more_to_do = comparison.desired.hooks or any(map(options.enabled, ("Force", "Replace")))

@@ -37,6 +37,11 @@ def is_at_synced_commit(comparison: Comparison) -> bool:
     return is_real and is_about(app.operation_state.get("syncResult"), comparison)
 
 
+def is_declared_as_before(state: ResourceState) -> bool:
+    """Whether Git has no news for this object, whatever other files the commits since its last sync changed."""
+    return bool(state.live and state.target and last_applied(state.live.body) == declarable(state.target.body))
+
+
 def edits_in(state: ResourceState, comparison: Comparison, *, is_heal: bool = False) -> tuple[Change, ...]:
     """The changes that someone made to the live object since it was synced."""
     if not state.live or not state.verdict.changes or state.live.app not in ("", comparison.app.name):
