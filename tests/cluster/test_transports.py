@@ -5,6 +5,7 @@ import http.client
 import json
 import re
 import signal
+import socket
 import ssl
 import subprocess
 
@@ -15,6 +16,8 @@ from support.manifests import config, resource
 from support.messages import populated
 from support.product import TIPHYS, environment
 from support.waiting import eventually
+
+HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 
 @contextlib.contextmanager
@@ -183,3 +186,15 @@ def test_proj_set_loses_no_field(api, case):
     api.argocd("proj", "set", case.name, "--description", "new")
     stored = case.cluster.get(case.cluster.path_of(project, case.control_namespace))
     assert stored["spec"] == spec | {"description": "new"}
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n", b"GET /he", HTTP2_PREFACE])
+def test_a_connection_that_its_client_has_closed_is_let_go(api, sent):
+    with socket.create_connection(("127.0.0.1", api.server.port), timeout=30) as connection:
+        connection.sendall(sent)
+        if sent.endswith(b"\r\n"):
+            assert connection.recv(1)
+        connection.shutdown(socket.SHUT_WR)
+        while connection.recv(2**16):
+            pass
+        assert connection.recv(1) == b""  # the server has closed its side too

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import hypercorn.asyncio
+import hypercorn.asyncio.run
+import hypercorn.asyncio.tcp_server
 import hypercorn.config
 import hypercorn.protocol
 import hypercorn.protocol.h2
@@ -127,7 +129,7 @@ async def listen(bound: socket.socket, handle: Handler, tls: Tls | None = None) 
     config.errorlog = logging.getLogger("hypercorn.error")
     if tls:
         config.certfile, config.keyfile = map(str, tls)
-    _mend_http2()
+    _mend_hypercorn()
     stop = asyncio.Event()
     asyncio.get_running_loop().set_exception_handler(_log_briefly)
     # Without a trigger of ours, hypercorn would take over the signals.
@@ -275,6 +277,22 @@ class _TolerantProtocol(hypercorn.protocol.h2.H2Protocol):
         self.streams = _Streams()
 
 
-def _mend_http2() -> None:
+class _ClosingConnection(hypercorn.asyncio.tcp_server.TCPServer):
+    """hypercorn's own keeps the socket of a client that has left until it has been idle for too long."""
+
+    _has_ended = False
+
+    async def _read_data(self) -> None:
+        await super()._read_data()
+        self._has_ended = True
+        await self.idle_task.stop()
+
+    async def _idle_timeout(self) -> None:
+        if not self._has_ended:
+            await super()._idle_timeout()
+
+
+def _mend_hypercorn() -> None:
+    vars(hypercorn.asyncio.run)["TCPServer"] = _ClosingConnection
     vars(hypercorn.protocol.h2)["StreamBuffer"] = _BlockingBuffer
     vars(hypercorn.protocol)["H2Protocol"] = _TolerantProtocol
