@@ -35,6 +35,22 @@ def test_an_object_moves_between_apps_in_one_commit(case, taker):
     assert owner(case, "ConfigMap", "moving") == owner(case, "PersistentVolumeClaim", "data") == two.name
 
 
+def test_after_an_outage_a_prune_waits_for_an_app_with_another_address_of_the_repository(case):
+    case.repo.commit({"one/all.yaml": [config("a"), config("moving")], "two/all.yaml": config("b")})
+    one = case.create("-one", path="one", syncPolicy=PRUNING)
+    two = case.create("-two", path="two", source={"repoURL": f"{case.repo.url}/"}, syncPolicy=PRUNING)
+    for app in (one, two):
+        app.reaches()
+    before, case.git.failing[case.name] = case.live("ConfigMap", "moving"), 503
+    two.refresh()
+    two.reaches("Unknown", None)
+    revision = case.repo.commit({"one/all.yaml": config("a"), "two/all.yaml": [config("b"), config("moving")]})
+    del case.git.failing[case.name]
+    one.refresh()
+    one.reaches(revision=revision)
+    assert case.live("ConfigMap", "moving") == before
+
+
 def test_a_renamed_child_app_keeps_all_that_it_deployed(case):
     def child(suffix):
         return case.application(suffix, path="child", syncPolicy=PRUNING, finalizers=[CASCADE])

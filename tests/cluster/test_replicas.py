@@ -143,3 +143,26 @@ def test_replicas_that_start_together_clear_the_same_dead_leases(own, launch):
     finally:
         for server in servers:
             server.kill()
+
+
+def test_a_prune_waits_for_a_replica_that_has_yet_to_see_git_come_back(own, launch):
+    first, second = launch(own), launch(own)
+    agree(own, 2)
+    giver, taker = one_each(fleet(own), first, second)
+    own.repo.commit({f"{folder_of(giver)}/moved.yaml": config("moved")})
+    push(own, first)
+    uid = eventually(lambda: own.live("ConfigMap", "moved"), "it is created")
+    own.git.failing[own.name] = 503
+    push(own, second)
+    taker.reaches("Unknown", None)
+    revision = own.repo.commit({f"{folder_of(giver)}/moved.yaml": None, f"{folder_of(taker)}/m.yaml": config("moved")})
+    second.process.send_signal(signal.SIGSTOP)
+    try:
+        del own.git.failing[own.name]
+        push(own, first)
+        giver.waits_for("waiting to prune")
+    finally:
+        second.process.send_signal(signal.SIGCONT)
+    for app in (giver, taker):
+        app.reaches(revision=revision)
+    assert own.live("ConfigMap", "moved") == uid

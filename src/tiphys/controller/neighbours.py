@@ -7,6 +7,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from tiphys.controller.app_sets import AppSets, SetStanding
@@ -14,7 +15,13 @@ from tiphys.controller.installation import Installation
 from tiphys.engine.comparison import Comparison, ResourceState
 from tiphys.engine.dependencies import dependencies_of
 from tiphys.engine.family import Family, declared_in_status
-from tiphys.engine.hearsay import BRINGERS_OF_APPS, brings_apps_by_status, has_compared, is_well_by_status
+from tiphys.engine.hearsay import (
+    BRINGERS_OF_APPS,
+    brings_apps_by_status,
+    has_compared,
+    has_missed_a_commit,
+    is_well_by_status,
+)
 from tiphys.model.application import IN_CLUSTER_SERVER, Application
 from tiphys.model.live import HEALTHY, SYNCED, LiveObject
 from tiphys.model.objects import APPLICATION, Json, ResourceKey
@@ -25,6 +32,7 @@ from tiphys.sources.remotes import Remotes
 # Longer than a render may take. An app that has not answered by then is broken, and blocks nothing.
 _PATIENCE_SECONDS = 120
 _PATIENCE_WITH_A_PARENT = 20  # that is not syncing
+_PATIENCE_AFTER_AN_OUTAGE = 20  # that has ended for us; for another app it may last
 _PATIENCE_WITH_A_STRANGER = 5  # a new app on another repository
 _PATIENCE_WITH_A_SET_ELSEWHERE = 5  # its status does not say which commit it has read
 
@@ -33,6 +41,7 @@ class _Seen(NamedTuple):
     began: float  # on the monotonic clock
     spec: Json
     is_well: bool
+    lacked_its_cluster: bool  # so it has not looked at Git
     brings_apps: bool  # its next sync adds or changes child apps, which may declare anything
     unheard: tuple[LiveObject, ...]  # child apps and sets that it has written, and our watches had yet to bring
 
@@ -94,7 +103,9 @@ class Neighbours:
         is_automated = not comparison.errors and app.spec.automated is not None
         brings_apps = is_automated and any(one.differs for one in _children_in(comparison))
         is_well = (comparison.sync, comparison.health) == (SYNCED, HEALTHY)
-        self._seen[app.name] = _Seen(began, app.section("spec"), is_well, brings_apps, self._unheard_in(comparison))
+        self._seen[app.name] = _Seen(
+            began, app.section("spec"), is_well, comparison.cluster_is_down, brings_apps, self._unheard_in(comparison)
+        )
         self._strays.pop(app.name, None)
         if comparison.desired:
             keys = frozenset(one.key for one in comparison.desired.resources if not one.directives.skipped)
@@ -136,8 +147,10 @@ class Neighbours:
             is_current, brings_apps = self._standing(other, own, identities, since)
             has_time = self._waited_for(other, since) < _PATIENCE_WITH_A_PARENT
             is_bringing = brings_apps and (other.is_syncing or has_time)
+            is_cut_off = waited < _PATIENCE_AFTER_AN_OUTAGE and self._met_an_outage(other, own)
+            is_beside = (is_cut_off or not is_current) and clusters.server_of(other) == server
             # A parent on our own cluster may bring an app for any other.
-            if is_bringing or (not is_current and (clusters.server_of(other) == server or _is_parent(other))):
+            if is_bringing or is_beside or (not is_current and _is_parent(other)):
                 behind.append(other.name)
         if own_view and waited < _PATIENCE_SECONDS:
             behind += (child.key.name for child in self._unheard_in(own_view))
@@ -178,6 +191,11 @@ class Neighbours:
         brings_apps = seen and (seen.brings_apps or not all(map(self._has_heard_of, seen.unheard)))
         return self._is_current(other, shared, own, since), bool(brings_apps and (shared or is_changed))
 
+    def _met_an_outage(self, other: Application, own: list[Remote]) -> bool:
+        if self._is_elsewhere(other.name):
+            return has_missed_a_commit(other, partial(_listed_commit, own))
+        return other.name in self._seen and self._seen[other.name].lacked_its_cluster
+
     def _waited_for(self, other: Application, since: float) -> float:
         """An app that has only just come, or changed, gets its full time."""
         return time.monotonic() - max(since, self._changed_at.get(other.name, since))
@@ -216,21 +234,16 @@ class Neighbours:
 
     def _are_listed(self, remotes: list[Remote], own: list[Remote], since: float) -> bool:
         """If not, they soon are. A remote that the asker does not use may be its repository by another address."""
-        unlisted = [
-            one for one in remotes if one not in own and one.is_followed and not one.failures and one.listed_at < since
-        ]
+        may_have_ended = time.monotonic() - since < _PATIENCE_AFTER_AN_OUTAGE
+        followed = (one for one in remotes if one.is_followed and (may_have_ended or not one.failures))
+        unlisted = [one for one in followed if one not in own and one.listed_at < since]
         for remote in unlisted:
             self._relist(remote, since)
         return not unlisted
 
     def _is_current_elsewhere(self, other: Application, own: list[Remote]) -> bool:
         """Its replica hears of each commit that we see."""
-
-        def listed_commit(url: str, revision: str) -> str | None:
-            same = (remote for remote in own if _identity(remote) == repository_identity(url))
-            return next((remote.listed_commit(revision) for remote in same), None)
-
-        return has_compared(other, listed_commit)
+        return has_compared(other, partial(_listed_commit, own))
 
     def _wake_dependents_of(self, name: str) -> None:
         for dependent, names in self._dependencies.items():
@@ -276,6 +289,11 @@ class Neighbours:
 
 def _identity(remote: Remote) -> str:
     return repository_identity(remote.address.url)
+
+
+def _listed_commit(remotes: list[Remote], url: str, revision: str) -> str | None:
+    same = (remote for remote in remotes if _identity(remote) == repository_identity(url))
+    return next((remote.listed_commit(revision) for remote in same), None)
 
 
 def _children_in(comparison: Comparison) -> Iterator[ResourceState]:

@@ -1,6 +1,6 @@
 """What an app's status tells of a comparison that another process made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from tiphys.model.application import REFRESH, Application
 from tiphys.model.live import HEALTHY, OUT_OF_SYNC, SYNCED, UNKNOWN
@@ -8,6 +8,8 @@ from tiphys.model.objects import APPLICATION, APPLICATION_SET, ResourceKey, dig
 from tiphys.model.source import revisions_in, sources_in
 
 BRINGERS_OF_APPS = (APPLICATION, APPLICATION_SET)
+
+ListedCommit = Callable[[str, str], str | None]  # what a revision of a repository now stands for, where that is known
 
 
 def is_up_to_date(app: Application) -> bool:
@@ -17,18 +19,26 @@ def is_up_to_date(app: Application) -> bool:
     return same and REFRESH not in app.annotations
 
 
-def has_compared(app: Application, listed_commit: Callable[[str, str], str | None]) -> bool:
-    """`listed_commit` gives what a revision of a repository now stands for, where that is known.
-
-    An app that fails before it gets as far as a commit has had its say too.
-    """
+def has_compared(app: Application, listed_commit: ListedCommit) -> bool:
+    """An app that fails before it gets as far as a commit has had its say too."""
     revisions = revisions_in(app.section("status", "sync"))
     if not is_up_to_date(app) or not revisions:
         return is_up_to_date(app) and app.text("status", "sync", "status") == UNKNOWN
-    return all(
-        listed_commit(str(source.get("repoURL")), str(source.get("targetRevision") or "HEAD")) in (None, revision)
-        for source, revision in zip(sources_in(app.section("spec")), revisions, strict=False)
-    )
+    pairs = zip(_listed_commits(app, listed_commit), revisions, strict=False)
+    return all(listed in (None, revision) for listed, revision in pairs)
+
+
+def has_missed_a_commit(app: Application, listed_commit: ListedCommit) -> bool:
+    """Whether it failed before it got as far as a commit that can now be had, as in an outage that has just ended."""
+    has_failed = any(row.get("type") == "ComparisonError" for row in app.conditions)
+    if not has_failed or revisions_in(app.section("status", "sync")):
+        return False
+    return any(_listed_commits(app, listed_commit))
+
+
+def _listed_commits(app: Application, listed_commit: ListedCommit) -> Iterator[str | None]:
+    for source in sources_in(app.section("spec")):
+        yield listed_commit(str(source.get("repoURL")), str(source.get("targetRevision") or "HEAD"))
 
 
 def is_well_by_status(app: Application) -> bool:
