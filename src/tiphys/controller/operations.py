@@ -106,7 +106,9 @@ class OperationRunner:
         self.state = states.pinned(self.state, app, app.spec.sources, latest.revisions)
         run, progress = Run(operation, parse_time(started_at), frozenset()), states.progress_of(self.state)
         taken = await self.steps_for(self.state).take(self.executor.tasks, run, latest, latest, app, progress, _nothing)
-        if [type(action) for action in taken.actions] != [Apply] or taken.progress.phase != RUNNING:
+        edited = [state.key for state in latest.resources if state.differs]
+        written = [action.task.key if isinstance(action, Apply) else None for action in taken.actions]
+        if written != edited or taken.progress.phase != RUNNING:
             return
         await self.chronicle.record_overwrites(latest, operation, started_at, taken.actions, self.record)
         self.state = states.with_progress(self.state, taken.progress)
