@@ -4,6 +4,7 @@ import base64
 import json
 import signal
 import sys
+import threading
 
 import pytest
 
@@ -269,3 +270,33 @@ def test_a_call_waits_for_a_slow_credential_plugin(own, launch, edge):
     place = ("--kubeconfig", own.cluster.plane.kubeconfig, "--namespace", own.control_namespace)
     shown = run_tiphys(own.home, "app", "resources", app.name, "-o", "tree", *place, TIPHYS_EXEC_PROVIDERS="sh")
     assert "ReplicaSet" in shown.stdout, shown.stderr
+
+
+def test_an_app_that_is_renamed_during_a_long_outage_keeps_what_it_deployed(own, launch, edge):
+    launch(own)
+    register(own, edge)
+    own.commit(config("a"))
+    options = {"destination": there(own), "syncPolicy": EAGER, "finalizers": [CASCADE]}
+    old = own.create("-old", **options)
+    old.reaches()
+    uid, server = edge.get(path_there(own, "a"))["metadata"]["uid"], edge.plane._processes["kube-apiserver"]
+    server.send_signal(signal.SIGSTOP)
+    try:
+        old.reaches("Unknown", "Unknown")
+        own.repo.commit({"app/all.yaml": None, "new/all.yaml": config("a")})
+        new = own.create("-new", path="new", **options)
+        new.reaches("Unknown", None)
+        old.delete()
+        eventually(lambda: "DeletionError" in old.conditions(), "the deletion is stuck")
+        stays(lambda: "DeletionError" in old.conditions(), "for longer than it waits for other apps", seconds=21)
+        own.git.stalled[own.name] = git_answers = threading.Event()
+    finally:
+        server.send_signal(signal.SIGCONT)
+    try:
+        eventually(lambda: "DeletionError" not in old.conditions(), "the cluster is back")
+        stays(lambda: edge.get(path_there(own, "a")), "it is kept", seconds=2)
+    finally:
+        git_answers.set()
+    old.goes()
+    new.reaches()
+    assert edge.get(path_there(own, "a"))["metadata"]["uid"] == uid

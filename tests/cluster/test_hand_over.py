@@ -35,18 +35,20 @@ def test_an_object_moves_between_apps_in_one_commit(case, taker):
     assert owner(case, "ConfigMap", "moving") == owner(case, "PersistentVolumeClaim", "data") == two.name
 
 
-def test_after_an_outage_a_prune_waits_for_an_app_with_another_address_of_the_repository(case):
+def test_a_prune_waits_for_an_app_whose_own_address_of_the_repository_is_down(case):
     case.repo.commit({"one/all.yaml": [config("a"), config("moving")], "two/all.yaml": config("b")})
     one = case.create("-one", path="one", syncPolicy=PRUNING)
-    two = case.create("-two", path="two", source={"repoURL": f"{case.repo.url}/"}, syncPolicy=PRUNING)
+    two = case.create("-two", path="two", source={"repoURL": case.repo.url.removesuffix(".git")}, syncPolicy=PRUNING)
     for app in (one, two):
         app.reaches()
-    before, case.git.failing[case.name] = case.live("ConfigMap", "moving"), 503
+    before, case.git.failing[f"/{case.name}/"] = case.live("ConfigMap", "moving"), 503
     two.refresh()
     two.reaches("Unknown", None)
     revision = case.repo.commit({"one/all.yaml": config("a"), "two/all.yaml": [config("b"), config("moving")]})
-    del case.git.failing[case.name]
     one.refresh()
+    one.waits_for(f"until {two.name}")
+    del case.git.failing[f"/{case.name}/"]
+    two.refresh()
     one.reaches(revision=revision)
     assert case.live("ConfigMap", "moving") == before
 

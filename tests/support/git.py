@@ -50,7 +50,10 @@ class Repo:
 
 
 class GitServer(WebServer):
-    """`failing` maps a repository to the status that it answers with; `stalled`, to an Event that it waits for."""
+    """`failing` maps a repository to the status that it answers with; `stalled`, to an Event that it waits for.
+
+    With `/NAME/` in `failing`, only the address without `.git` fails.
+    """
 
     def __init__(self, home, **options):
         super().__init__(**options)
@@ -65,6 +68,8 @@ class GitServer(WebServer):
         name = path.split("/")[1].removesuffix(".git")
         if name in self.stalled:
             self.stalled[name].wait()
+        if status := self.failing.get(f"/{path.split('/')[1]}/"):
+            return status, {}, b""
         if name in self.failing or self.logins.get(name) not in (None, request.headers.get("Authorization", "")):
             return self.failing.get(name, 401), ASK_FOR_LOGIN, b""
         env = GIT_ENV | {

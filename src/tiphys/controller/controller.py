@@ -71,6 +71,7 @@ class Controller:
             self.replicas.leaves_to_others,
             self._wake_if_known,
             self._relist,
+            self.sites.back_at,
         )
         self._notifier = Notifier(installation, self.world, self.events, self.replicas)
         self._around = Surroundings(

@@ -60,10 +60,11 @@ class Neighbours:
         is_elsewhere: Callable[[str], bool],
         wake: Callable[[str], None],
         relist: Callable[[Remote, float], object],
+        back_at: Callable[[str], float],
     ) -> None:
-        """`is_elsewhere` says whether another replica has the app."""
+        """`is_elsewhere` says whether another replica has the app; `back_at`, when a cluster's last outage ended."""
         self._installation, self._remotes, self._wake, self._relist = installation, remotes, wake, relist
-        self._sets, self._is_elsewhere = sets, is_elsewhere
+        self._sets, self._is_elsewhere, self._back_at = sets, is_elsewhere, back_at
         self._seen: dict[str, _Seen] = {}
         self._changed_at: dict[str, float] = {}  # each app's spec
         self._declared: dict[str, _Declared] = {}
@@ -138,19 +139,22 @@ class Neighbours:
 
     def not_caught_up(self, app: Application, since: float, own_view: Comparison | None = None) -> tuple[str, ...]:
         """The apps and sets whose word is needed before `app` deletes anything. The last app to answer wakes it."""
-        waited, clusters = time.monotonic() - since, self._installation.clusters
+        clusters = self._installation.clusters
         own, server = self._remotes.used_by(app.name), clusters.server_of(app)
-        identities, behind = set(map(_identity, own)), []
+        since = max(since, self._back_at(server), *(one.back_at for one in own))  # nobody could answer before
+        waited, identities, behind = time.monotonic() - since, set(map(_identity, own)), []
         for other in self._installation.all_apps() if waited < _PATIENCE_SECONDS else ():
             if other.name == app.name or other.deleting_since or other.is_skipped:
                 continue
             is_current, brings_apps = self._standing(other, own, identities, since)
             has_time = self._waited_for(other, since) < _PATIENCE_WITH_A_PARENT
             is_bringing = brings_apps and (other.is_syncing or has_time)
-            is_cut_off = waited < _PATIENCE_AFTER_AN_OUTAGE and self._met_an_outage(other, own)
-            is_beside = (is_cut_off or not is_current) and clusters.server_of(other) == server
+            is_cut_off = waited < _PATIENCE_AFTER_AN_OUTAGE and self._met_an_outage(other, own, identities)
+            is_blind = other.name in self._seen and self._seen[other.name].lacked_its_cluster
+            is_silent = is_cut_off or not is_current
+            is_beside = (is_silent or is_blind) and clusters.server_of(other) == server
             # A parent on our own cluster may bring an app for any other.
-            if is_bringing or is_beside or (not is_current and _is_parent(other)):
+            if is_bringing or is_beside or (is_silent and _is_parent(other)):
                 behind.append(other.name)
         if own_view and waited < _PATIENCE_SECONDS:
             behind += (child.key.name for child in self._unheard_in(own_view))
@@ -191,10 +195,11 @@ class Neighbours:
         brings_apps = seen and (seen.brings_apps or not all(map(self._has_heard_of, seen.unheard)))
         return self._is_current(other, shared, own, since), bool(brings_apps and (shared or is_changed))
 
-    def _met_an_outage(self, other: Application, own: list[Remote]) -> bool:
+    def _met_an_outage(self, other: Application, own: list[Remote], identities: set[str]) -> bool:
         if self._is_elsewhere(other.name):
             return has_missed_a_commit(other, partial(_listed_commit, own))
-        return other.name in self._seen and self._seen[other.name].lacked_its_cluster
+        failing = (one for one in self._remotes.used_by(other.name) if one.failures and one not in own)
+        return not identities.isdisjoint(map(_identity, failing))
 
     def _waited_for(self, other: Application, since: float) -> float:
         """An app that has only just come, or changed, gets its full time."""

@@ -52,6 +52,7 @@ class Site:
         self.orphans = Orphans(link, lambda: self._settings, scheduler.wake_when_idle)
         self.tenants: dict[str, Tenant] = {}
         self.outage = ""
+        self.back_at = -1.0  # when its last outage ended, on the monotonic clock
         self._tasks, self._wake, self._scheduler = tasks, wake, scheduler
         self._settings = Settings()
         self._task: asyncio.Task[None] | None = None
@@ -142,6 +143,7 @@ class Site:
             await self._link.client.hang_up()
         elif before and not outage:
             log.info("%s answers again", self.cluster)
+            self.back_at = time.monotonic()
             self._kinds_changed.set()
         for app in self.tenants if outage != before else ():
             self._wake(app)

@@ -42,6 +42,9 @@ class Sites:
             site.configure(link, self._installation.settings)
         return site
 
+    def back_at(self, server: str) -> float:
+        return self._open[server].back_at if server in self._open else -1.0
+
     def release(self, site: Site, app: str) -> None:
         site.release(app)
         if not site.tenants and not site.cluster.is_own and self._open.get(site.cluster.server) is site:

@@ -37,6 +37,7 @@ class Remote(ABC):
         self.listed_at = -1.0  # when the last listing began, on the monotonic clock
         self.changed_at = -1.0  # when a listing last brought news
         self.failures = 0  # in a row
+        self.back_at = -1.0  # when a listing that ended them began
         self.is_followed = False  # whether its listing is worth polling
         self._on_change = on_change
         self._listing: dict[str, str] = {}
@@ -74,6 +75,7 @@ class Remote(ABC):
             began, before = time.monotonic(), (self._listing, self._error)
             try:
                 self._listing = await in_thread(self._list)
+                self.back_at = began if self.failures else self.back_at
                 self._error, self.failures = "", 0
             except RenderError as error:
                 self._error, self.failures = str(error), self.failures + 1
