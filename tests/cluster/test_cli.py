@@ -274,7 +274,10 @@ def test_ctrl_c_at_the_question_deletes_nothing(case):
         while b"[y/N]" not in seen:
             seen += os.read(ours, 10_000)
         process.send_signal(signal.SIGINT)
-        assert process.wait(30) == 130
+        try:
+            assert process.wait(30) == 130
+        finally:
+            process.kill()
     os.close(ours)
     os.close(theirs)
     assert b"ConfigMap/a" in seen and not app.read("metadata.deletionTimestamp")

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SIGNAL_CHECK_SECONDS = 0.2
 _COLOURS = {
     **dict.fromkeys(("Synced", "Healthy", "Succeeded", "Pruned"), "green"),
     **dict.fromkeys(("OutOfSync", "Missing", "Warning", "PruneSkipped", "Terminating"), "yellow"),
@@ -47,9 +48,14 @@ def print_error(error: Exception) -> None:
 def confirm(question: str) -> bool:
     # The event loop would hold back Ctrl-C until the question is answered.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Python heeds a signal only once the read is interrupted, and one that comes just before the read does not do that.
+    alarm = signal.signal(signal.SIGALRM, lambda *_: None)
     try:
+        signal.setitimer(signal.ITIMER_REAL, _SIGNAL_CHECK_SECONDS, _SIGNAL_CHECK_SECONDS)
         return click.confirm(question, err=True)
     finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, alarm)
         signal.signal(signal.SIGINT, handler)
 
 
