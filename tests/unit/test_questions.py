@@ -5,11 +5,22 @@ import sys
 
 import pytest
 
-ASK = "from tiphys.cli.text import confirm; print(confirm('Delete?'))"
+ASK = "from tiphys.cli.question import confirm; print(confirm('Delete?'))"
 # Caught by another thread, a signal does not end the read. Nor does one that comes just before the read begins.
 CTRL_C_BESIDE_THE_READ = """
 import signal, threading
 threading.Timer(0.5, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGINT)).start()
+"""
+CTRL_C_AS_THE_QUESTION_IS_SHOWN = """
+import io, signal, sys
+class Screen(io.FileIO):
+    def write(self, data):
+        written = super().write(data)
+        if b"[y/N]" in bytes(data):
+            sys.stderr = sys.__stderr__
+            signal.raise_signal(signal.SIGINT)
+        return written
+sys.stderr = io.TextIOWrapper(io.BufferedWriter(Screen(2, "w", closefd=False)))
 """
 
 
@@ -19,7 +30,7 @@ def ask():
 
     def start(prelude=""):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        script = f"import tiphys.cli.text\n{prelude}\n{ASK}"
+        script = f"import tiphys.cli.question\n{prelude}\n{ASK}"
         started.append(subprocess.Popen([sys.executable, "-c", script], text=True, **pipes))
         return started[-1]
 
@@ -29,10 +40,18 @@ def ask():
             process.kill()
 
 
-def test_a_ctrl_c_that_misses_the_read_still_ends_the_question(ask):
-    process = ask(CTRL_C_BESIDE_THE_READ)
+@pytest.mark.parametrize("prelude", [CTRL_C_AS_THE_QUESTION_IS_SHOWN, CTRL_C_BESIDE_THE_READ], ids=["shown", "read"])
+def test_no_ctrl_c_is_lost(ask, prelude):
+    process = ask(prelude)
     assert process.wait(30) != 0
     assert process.stdout.read() == "" and "Abort" in process.stderr.read()
+
+
+@pytest.mark.parametrize(
+    ("typed", "result"), [(" Y \n", "True"), ("no\n", "False"), ("\n", "False"), ("yy\nyes\n", "True"), ("", "")]
+)
+def test_only_a_yes_confirms(ask, typed, result):
+    assert ask().communicate(typed, 30)[0].strip() == result
 
 
 def test_the_question_waits_for_a_slow_answer(ask):

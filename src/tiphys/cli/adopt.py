@@ -10,7 +10,8 @@ import click
 
 from tiphys.cli.command import command
 from tiphys.cli.connection import Connection, app_argument, ask, connection_options
-from tiphys.cli.text import confirm, printable, remark, styled
+from tiphys.cli.question import confirm
+from tiphys.cli.text import printable, remark, styled
 from tiphys.model.errors import TiphysError
 
 if TYPE_CHECKING:

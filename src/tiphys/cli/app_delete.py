@@ -19,7 +19,8 @@ from tiphys.cli.connection import (
     selector_option,
     timeout_option,
 )
-from tiphys.cli.text import confirm, print_table, printable
+from tiphys.cli.question import confirm
+from tiphys.cli.text import print_table, printable
 from tiphys.model.errors import TiphysError
 
 if TYPE_CHECKING:

@@ -22,9 +22,10 @@ from tiphys.cli.connection import (
     timeout_option,
     together,
 )
+from tiphys.cli.question import confirm
 from tiphys.cli.source_choice import chosen_revisions, revision_options
 from tiphys.cli.spec_flags import Json
-from tiphys.cli.text import confirm, print_data, remark
+from tiphys.cli.text import print_data, remark
 from tiphys.model.errors import TiphysError
 
 if TYPE_CHECKING:

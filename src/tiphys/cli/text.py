@@ -2,14 +2,12 @@
 
 import os
 import re
-import signal
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
 
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_SIGNAL_CHECK_SECONDS = 0.2
 _COLOURS = {
     **dict.fromkeys(("Synced", "Healthy", "Succeeded", "Pruned"), "green"),
     **dict.fromkeys(("OutOfSync", "Missing", "Warning", "PruneSkipped", "Terminating"), "yellow"),
@@ -43,20 +41,6 @@ def remark(text: str) -> None:
 
 def print_error(error: Exception) -> None:
     click.echo(f"{click.style('Error:', fg='red')} {printable(str(error), lines=True)}", err=True)
-
-
-def confirm(question: str) -> bool:
-    # The event loop would hold back Ctrl-C until the question is answered.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    # Python heeds a signal only once the read is interrupted, and one that comes just before the read does not do that.
-    alarm = signal.signal(signal.SIGALRM, lambda *_: None)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, _SIGNAL_CHECK_SECONDS, _SIGNAL_CHECK_SECONDS)
-        return click.confirm(question, err=True)
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, alarm)
-        signal.signal(signal.SIGINT, handler)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
